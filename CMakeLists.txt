@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(gpurota VERSION 0.1.0 LANGUAGES C CXX)
+
+option(GPUROTA_WERROR "Treat compiler warnings as errors" OFF)
+option(GPUROTA_TESTS "Build the tests and benchmarks" ON)
+
+include(cmake/toolchain.cmake)
+include(cmake/targets.cmake)
+
+set(parts base proto workloads simgpu shim ckpt agent scheduler cli)
+foreach(part IN LISTS parts)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+
+if(GPUROTA_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  include(GoogleTest)
+  add_subdirectory(tests/support)
+  list(TRANSFORM parts PREPEND tests/ OUTPUT_VARIABLE suites)
+  foreach(suite IN LISTS suites ITEMS tests/e2e bench)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${suite}/CMakeLists.txt)
+      add_subdirectory(${suite})
+    endif()
+  endforeach()
+endif()

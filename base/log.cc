@@ -1,0 +1,33 @@
+#include "base/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+namespace gpurota::log {
+
+namespace {
+
+spdlog::logger& logger() {
+  static spdlog::logger instance("gpurota", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  return instance;
+}
+
+}  // namespace
+
+void set_up(const std::string& program) {
+  logger().set_pattern("%Y-%m-%d %H:%M:%S.%e " + program + " %l: %v");
+  const char* level = std::getenv("GPUROTA_LOG");
+  if (level != nullptr && std::string_view(level) == "debug") logger().set_level(spdlog::level::debug);
+}
+
+void write(Level level, std::string_view line) {
+  constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                               spdlog::level::err};
+  logger().log(kLevels.at(static_cast<size_t>(level)), spdlog::string_view_t(line.data(), line.size()));
+}
+
+}  // namespace gpurota::log

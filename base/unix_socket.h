@@ -1,0 +1,30 @@
+// Unix stream sockets at paths of any length.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+#include "base/result.h"
+
+namespace gpurota {
+
+/// Who a process runs as.
+struct Credentials {
+  uid_t uid = 0;
+  gid_t gid = 0;
+  std::vector<gid_t> groups;
+};
+
+/// Listens at `path`, replacing a socket left there. The caller must hold whatever lock makes that safe.
+Result<Fd> listen_unix(const std::string& path, mode_t mode);
+
+/// A blocking connection. Fails with EAGAIN if the listener's backlog stays full for a second.
+Result<Fd> connect_unix(const std::string& path);
+
+/// The kernel's word on who connected.
+Result<Credentials> peer_credentials(int socket);
+
+}  // namespace gpurota

@@ -1,0 +1,3 @@
+add_library(gpurota_test_support INTERFACE)
+target_link_libraries(gpurota_test_support INTERFACE gpurota_base GTest::gtest_main)
+target_compile_definitions(gpurota_test_support INTERFACE GPUROTA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
