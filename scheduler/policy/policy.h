@@ -1,0 +1,93 @@
+// The scheduling policy: events in, decisions out. It reads no clock and does no I/O, so the same calls
+// always give the same decisions. docs/scheduling.md says how it decides.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "scheduler/policy/budgets.h"
+#include "scheduler/policy/reports.h"
+#include "scheduler/policy/types.h"
+
+namespace gpurota::policy {
+
+/// Who has the better claim. A cluster runs `kFair`; the other two are there to be compared with it.
+enum class Order { kFair, kPriority, kFairTree };
+
+/// Report any number of events, then call `decide`; call it again at `Plan::next`.
+///
+///     waiting --kStart--> starting --began--> running --kPreempt--> stopping --released--> waiting
+///                                                 ^------------refused-----------'
+///
+/// A decision takes effect in the policy as it is returned. `released` and `remove_job` are right at any
+/// stage. An event for an unknown job or host, or one that does not fit the job's stage, is ignored, so a
+/// repeated report is harmless. A `now` before an earlier one counts as that one. Not thread-safe.
+///
+/// To rebuild after a restart: construct, `set_host` for each host, `restore_usage` and `restore_owed` for
+/// the last lookback, then `add_job` for each live job with its `restore_stint`, `set_suspension` and `hold`.
+class Policy {
+ public:
+  Policy(const Budgets& budgets, Time now, Order order = Order::kFair);
+  Policy(Policy&&) noexcept;
+  Policy& operator=(Policy&&) noexcept;
+  ~Policy();
+
+  /// Usage stays with each account's path. Jobs of an account that is gone stay, and run unallocated once
+  /// their windows end. A longer lookback fills as time passes; rebuild the policy to fill it at once.
+  void set_budgets(const Budgets& budgets, Time now);
+
+  /// Adds a host, or replaces what is known of it. Jobs keep their GPUs.
+  void set_host(const HostSpec& host, Time now);
+  /// Jobs that still hold GPUs there are released. Those suspended there wait until it is back, or until
+  /// `set_suspension` unties them.
+  void remove_host(const std::string& name, Time now);
+
+  void add_job(const JobSpec& job, Time now, const JobPast& past = {});
+  /// The job has ended or was cancelled, and its GPUs are free.
+  void remove_job(JobId job, Time now);
+  void set_priority(JobId job, int priority, std::optional<Time> deadline, Time now);
+  void set_switching_cost(JobId job, Seconds suspend_cost, Seconds resume_cost, Time now);
+
+  /// The job runs, and its window counts from `now`.
+  void began(JobId job, Time now);
+  /// The job's GPUs are free and it waits again: it was preempted or suspended, or its start failed.
+  void released(JobId job, Time now, const std::optional<Suspension>& suspension = std::nullopt);
+  /// A `kPreempt` or a `kStore` was not carried out. The same is not asked again before `retry_at`.
+  void refused(JobId job, Time retry_at, Time now);
+  /// A waiting job was stored, or lost its state.
+  void set_suspension(JobId job, const std::optional<Suspension>& suspension, Time now);
+  /// The job is not started before `until`, and is owed nothing meanwhile: `kNever` for its owner's hold, a
+  /// time for a back-off, and `now` to end either. A job that holds GPUs keeps them until `released`.
+  void hold(JobId job, Time until, Time now);
+
+  [[nodiscard]] Plan decide(Time now);
+
+  /// Empty for an unknown job. Explanations change no decision.
+  [[nodiscard]] std::optional<Explanation> explain(JobId job, Time now);
+  /// The same for a job as if it were submitted now. Its id is not used. Takes time in proportion to the
+  /// queue; `impossible` is the quick check.
+  [[nodiscard]] Explanation preview(const JobSpec& job, Time now);
+  /// Why no known host, even empty and open, could run this job. Empty if one could.
+  [[nodiscard]] std::optional<std::string> impossible(const JobSpec& job) const;
+  /// Every account of the budgets, each before those below it.
+  [[nodiscard]] std::vector<AccountFigures> accounts(Time now);
+
+  /// Puts a waiting job back on the GPUs that it held. False, with nothing changed, if they are unknown,
+  /// taken, or not as many as the job needs. The stint's own time is charged here: pass none of it to
+  /// `restore_usage`.
+  bool restore_stint(JobId job, const Stint& stint, Time now);
+  /// Records may come in any order. What lies before the lookback is dropped.
+  void restore_usage(const UsageRecord& record, Time now);
+  void restore_owed(const OwedRecord& record, Time now);
+  /// What each account came to be owed since the last call, for the caller to keep for one lookback. Call it
+  /// every minute or so: a crash loses only what was not taken.
+  [[nodiscard]] std::vector<OwedRecord> take_owed(Time now);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace gpurota::policy

@@ -1,0 +1,161 @@
+// What the policy is told about hosts and jobs, and what it decides.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/units.h"
+
+namespace gpurota::policy {
+
+/// A moment, in the caller's Unix seconds (grants and deadlines are compared with it).
+using Time = Seconds;
+inline constexpr Time kNever{std::numeric_limits<double>::infinity()};
+
+/// Chosen by the caller. Among jobs that are otherwise equal, the lower id goes first.
+using JobId = uint64_t;
+
+struct GpuSpec {
+  /// As the driver names it. Jobs and charge rates match it by `is_gpu_type`.
+  std::string type;
+  /// An unavailable GPU is given to nobody and is no part of any entitlement. A job on it runs on.
+  bool available = true;
+
+  bool operator==(const GpuSpec&) const = default;
+};
+
+struct HostSpec {
+  std::string name;
+  /// A GPU is known by its position here. At most `kMaxHostGpus` are used.
+  std::vector<GpuSpec> gpus;
+  double cpus = 0;
+  Bytes memory;
+  /// A closed host (cordoned, draining, unreachable) starts and resumes nothing. Its jobs run on.
+  bool open = true;
+
+  bool operator==(const HostSpec&) const = default;
+};
+inline constexpr int kMaxHostGpus = 64;
+
+/// The GPUs that a job has on one host, in rising order.
+struct HostGpus {
+  std::string host;
+  std::vector<int> gpus;
+
+  bool operator==(const HostGpus&) const = default;
+};
+/// One entry a host, rank 0's first.
+using Placement = std::vector<HostGpus>;
+
+enum class JobClass {
+  kBatch,
+  /// May displace any unprotected job, until it has had one window. One a user runs at a time.
+  kDebug,
+  /// Ranked as debug when it is submitted and each time that a hold on it ends, with no limit a user.
+  kInteractive,
+};
+
+struct JobSpec {
+  JobId id = 0;
+  /// A job whose account is not a leaf of the budgets runs unallocated.
+  std::string account;
+  std::string user;
+  JobClass job_class = JobClass::kBatch;
+  Time submitted{};
+
+  /// The job's total, at least 1.
+  int gpus = 1;
+  /// Empty for any type.
+  std::string gpu_type;
+  /// The job's totals. 0 asks for each host's own, in proportion to the GPUs taken there.
+  double cpus = 0;
+  Bytes memory;
+  /// Empty for any host.
+  std::string required_host;
+  /// Whether a job that is larger than any host may take several, as few as its size allows.
+  bool may_span_hosts = false;
+
+  /// The minimum runtime. 0 is unallocated.
+  Seconds window{};
+  /// Running time over all stints. The policy plans with it; the caller enforces it.
+  std::optional<Seconds> time_limit;
+  /// Higher goes first, among one user's jobs in one account.
+  int priority = 0;
+  /// When the job should have finished. Orders one user's jobs of equal priority.
+  std::optional<Time> deadline;
+
+  /// From the decision to preempt until the GPUs are free, as last measured. 0 while unknown.
+  Seconds suspend_cost{};
+  /// From the decision to resume until the job runs, as last measured. 0 while unknown.
+  Seconds resume_cost{};
+};
+
+/// What ties a suspended job down. A job that restarts from nothing, or can be restored anywhere, has none.
+struct Suspension {
+  /// The job resumes on this host, on GPUs of the same type, and on these very GPUs if they are to be had.
+  HostGpus former;
+  /// The job cannot move to other GPUs.
+  bool same_gpus = false;
+  /// Host memory that the job keeps meanwhile: none once it is stored. It stands in the way only of jobs
+  /// that ask for memory by size.
+  Bytes kept_memory;
+};
+
+/// A job's past, when the policy is rebuilt.
+struct JobPast {
+  /// Running time in the stints that have ended.
+  Seconds ran{};
+  /// When the last of them ended.
+  std::optional<Time> last_released;
+};
+
+/// A stint that is under way, when the policy is rebuilt.
+struct Stint {
+  Placement placement;
+  bool allocated = false;
+  /// When the start was decided. An allocated stint is charged from here.
+  Time acquired{};
+  /// Empty while the job is still starting.
+  std::optional<Time> began;
+  /// A preemption is under way.
+  bool stopping = false;
+};
+
+struct Decision {
+  enum class Kind {
+    /// Start or resume the job on `placement`, which is free now and is the job's from now on.
+    /// Answer with `began`, or with `released` if the start fails.
+    kStart,
+    /// Take the job's GPUs back for `for_job`. Answer with `released` or `refused`.
+    kPreempt,
+    /// Store this parked job, since `for_job` needs its host memory. Answer with `set_suspension` or
+    /// `refused`.
+    kStore,
+    /// From now on the running job is charged, or is not, as `allocated` says: its account crossed a cap or
+    /// its budget changed. It gains no new window and loses none. Needs no answer.
+    kReclassify,
+  };
+
+  Kind kind = Kind::kStart;
+  JobId job = 0;
+  Placement placement;
+  /// Whether the stint is charged.
+  bool allocated = false;
+  /// How long the stint is protected once it has begun: 0 unless it is allocated.
+  Seconds window{};
+  JobId for_job = 0;
+  /// For people, such as `job 7 of vision has the better claim: ...`.
+  std::string reason;
+};
+
+struct Plan {
+  /// In the order in which to carry them out.
+  std::vector<Decision> decisions;
+  /// When to call `decide` again if nothing happens before. Later than `now`, and maybe `kNever`.
+  Time next = kNever;
+};
+
+}  // namespace gpurota::policy
