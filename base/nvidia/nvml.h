@@ -1,0 +1,68 @@
+// NVML, loaded at run time.
+#pragma once
+
+#include <sys/types.h>
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/result.h"
+#include "base/units.h"
+
+namespace gpurota {
+
+/// Any thread may call any member. Copies share one initialisation, which ends with the last of them.
+/// A GPU is named by its UUID: `GPU-xxxxxxxx-...`.
+class Nvml {
+ public:
+  struct Gpu {
+    unsigned index = 0;
+    std::string uuid;
+    std::string name;
+    /// N in /dev/nvidiaN.
+    unsigned minor_number = 0;
+    Bytes total;
+  };
+
+  struct Memory {
+    Bytes total;
+    Bytes free;
+    Bytes used;
+  };
+
+  struct ComputeProcess {
+    pid_t pid = 0;
+    /// Zero where the driver does not say.
+    Bytes used;
+  };
+
+  struct PcieLink {
+    unsigned generation = 0;
+    unsigned width = 0;
+  };
+
+  /// Opens libnvidia-ml.so.1 and initialises it.
+  static Result<Nvml> load();
+
+  /// Such as `580.65.06`.
+  [[nodiscard]] Result<std::string> driver_version() const;
+  /// The GPUs that this process may open.
+  [[nodiscard]] Result<std::vector<Gpu>> gpus() const;
+  [[nodiscard]] Result<Memory> memory(const std::string& uuid) const;
+  /// The processes that have a context on the GPU.
+  [[nodiscard]] Result<std::vector<ComputeProcess>> compute_processes(const std::string& uuid) const;
+  [[nodiscard]] Result<bool> persistence_mode(const std::string& uuid) const;
+  /// False, too, for a GPU that has no MIG.
+  [[nodiscard]] Result<bool> mig_mode(const std::string& uuid) const;
+  /// The best that this GPU and its slot can do together. An idle link runs slower.
+  [[nodiscard]] Result<PcieLink> pcie_link(const std::string& uuid) const;
+
+ private:
+  struct Library;
+  explicit Nvml(std::shared_ptr<const Library> library) : library_(std::move(library)) {}
+  std::shared_ptr<const Library> library_;
+};
+
+}  // namespace gpurota

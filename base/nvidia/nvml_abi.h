@@ -1,0 +1,102 @@
+// The part of NVML's ABI that the project calls or implements. A test holds it against NVIDIA's header.
+#pragma once
+
+// clang-format off
+#define GPUROTA_nvmlReturn_t_VALUES(X) \
+  X(NVML_SUCCESS, 0) \
+  X(NVML_ERROR_UNINITIALIZED, 1) \
+  X(NVML_ERROR_INVALID_ARGUMENT, 2) \
+  X(NVML_ERROR_NOT_SUPPORTED, 3) \
+  X(NVML_ERROR_NO_PERMISSION, 4) \
+  X(NVML_ERROR_NOT_FOUND, 6) \
+  X(NVML_ERROR_INSUFFICIENT_SIZE, 7) \
+  X(NVML_ERROR_DRIVER_NOT_LOADED, 9) \
+  X(NVML_ERROR_TIMEOUT, 10) \
+  X(NVML_ERROR_GPU_IS_LOST, 15) \
+  X(NVML_ERROR_ARGUMENT_VERSION_MISMATCH, 25) \
+  X(NVML_ERROR_UNKNOWN, 999)
+#define GPUROTA_nvmlEnableState_t_VALUES(X) \
+  X(NVML_FEATURE_DISABLED, 0) \
+  X(NVML_FEATURE_ENABLED, 1)
+
+/// X(type); its values are GPUROTA_<type>_VALUES.
+#define GPUROTA_NVML_ENUMS(X) \
+  X(nvmlReturn_t) \
+  X(nvmlEnableState_t)
+
+/// X(symbol, parameters). All return nvmlReturn_t; nvmlErrorString, which does not, is declared below.
+#define GPUROTA_NVML_FUNCTIONS(X) \
+  X(nvmlInit_v2, ()) \
+  X(nvmlInitWithFlags, (unsigned)) \
+  X(nvmlShutdown, ()) \
+  X(nvmlSystemGetDriverVersion, (char*, unsigned)) \
+  X(nvmlSystemGetCudaDriverVersion_v2, (int*)) \
+  X(nvmlDeviceGetCount_v2, (unsigned*)) \
+  X(nvmlDeviceGetHandleByIndex_v2, (unsigned, nvmlDevice_t*)) \
+  X(nvmlDeviceGetHandleByUUID, (const char*, nvmlDevice_t*)) \
+  X(nvmlDeviceGetIndex, (nvmlDevice_t, unsigned*)) \
+  X(nvmlDeviceGetName, (nvmlDevice_t, char*, unsigned)) \
+  X(nvmlDeviceGetUUID, (nvmlDevice_t, char*, unsigned)) \
+  X(nvmlDeviceGetMinorNumber, (nvmlDevice_t, unsigned*)) \
+  X(nvmlDeviceGetMemoryInfo, (nvmlDevice_t, nvmlMemory_t*)) \
+  X(nvmlDeviceGetComputeRunningProcesses_v3, (nvmlDevice_t, unsigned*, nvmlProcessInfo_t*)) \
+  X(nvmlDeviceGetPersistenceMode, (nvmlDevice_t, nvmlEnableState_t*)) \
+  X(nvmlDeviceGetMigMode, (nvmlDevice_t, unsigned*, unsigned*)) \
+  X(nvmlDeviceGetCurrPcieLinkGeneration, (nvmlDevice_t, unsigned*)) \
+  X(nvmlDeviceGetCurrPcieLinkWidth, (nvmlDevice_t, unsigned*)) \
+  X(nvmlDeviceGetMaxPcieLinkGeneration, (nvmlDevice_t, unsigned*)) \
+  X(nvmlDeviceGetMaxPcieLinkWidth, (nvmlDevice_t, unsigned*)) \
+  X(nvmlDeviceGetSupportedEventTypes, (nvmlDevice_t, unsigned long long*)) \
+  X(nvmlDeviceRegisterEvents, (nvmlDevice_t, unsigned long long, nvmlEventSet_t)) \
+  X(nvmlEventSetCreate, (nvmlEventSet_t*)) \
+  X(nvmlEventSetWait_v2, (nvmlEventSet_t, nvmlEventData_t*, unsigned)) \
+  X(nvmlEventSetFree, (nvmlEventSet_t))
+// clang-format on
+
+namespace gpurota::nvml {
+
+#define GPUROTA_VALUE(name, value) name = (value),
+#define GPUROTA_ENUM(type) enum type : int { GPUROTA_##type##_VALUES(GPUROTA_VALUE) };
+GPUROTA_NVML_ENUMS(GPUROTA_ENUM)
+#undef GPUROTA_ENUM
+#undef GPUROTA_VALUE
+
+// NVIDIA's header has these as macros, so they cannot keep their names.
+inline constexpr unsigned long long kEventTypeXid = 8;
+inline constexpr unsigned long long kValueNotAvailable = ~0ULL;
+inline constexpr unsigned kMigEnabled = 1;
+/// Holds any name, UUID or version.
+inline constexpr unsigned kTextSize = 96;
+
+struct nvmlDevice_st;
+struct nvmlEventSet_st;
+using nvmlDevice_t = nvmlDevice_st*;
+using nvmlEventSet_t = nvmlEventSet_st*;
+
+struct nvmlMemory_t {
+  unsigned long long total;
+  unsigned long long free;
+  unsigned long long used;
+};
+
+struct nvmlProcessInfo_t {
+  unsigned pid;
+  unsigned long long usedGpuMemory;
+  unsigned gpuInstanceId;
+  unsigned computeInstanceId;
+};
+
+struct nvmlEventData_t {
+  nvmlDevice_t device;
+  unsigned long long eventType;
+  unsigned long long eventData;
+  unsigned gpuInstanceId;
+  unsigned computeInstanceId;
+};
+
+#define GPUROTA_TYPE(symbol, parameters) using symbol##_fn = nvmlReturn_t parameters;
+GPUROTA_NVML_FUNCTIONS(GPUROTA_TYPE)
+#undef GPUROTA_TYPE
+using nvmlErrorString_fn = const char*(nvmlReturn_t);
+
+}  // namespace gpurota::nvml
