@@ -1,0 +1,19 @@
+find_package(Protobuf REQUIRED)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+file(GLOB schemas CONFIGURE_DEPENDS *.proto)
+foreach(schema IN LISTS schemas)
+  cmake_path(GET schema STEM stem)
+  set(outputs ${generated}/proto/${stem}.pb.cc ${generated}/proto/${stem}.pb.h)
+  add_custom_command(
+    OUTPUT ${outputs}
+    COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR} --cpp_out=${generated} ${schema}
+    DEPENDS ${schema}
+    COMMENT "Compiling ${stem}.proto")
+  list(APPEND messages ${outputs})
+endforeach()
+
+add_library(gpurota_proto STATIC connection.cc framing.cc ${messages})
+target_include_directories(gpurota_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(gpurota_proto PUBLIC gpurota_base protobuf::libprotobuf-lite)

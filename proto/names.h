@@ -1,0 +1,39 @@
+// The words for states and rungs, and the fixed values of the contract, as users see them.
+#pragma once
+
+#include <array>
+#include <string_view>
+
+#include "base/units.h"
+#include "proto/job.pb.h"
+
+namespace gpurota::proto {
+
+constexpr int kExitRefused = 2;
+constexpr int kExitTimeLimit = 124;
+constexpr int kExitOwnFailure = 125;
+constexpr int kExitCancelled = 130;
+
+constexpr Seconds kDefaultGrace{300};
+constexpr Seconds kUnallocatedGrace{30};
+
+inline bool has_ended(JobState state) {
+  return state == STATE_COMPLETED || state == STATE_FAILED || state == STATE_CANCELLED ||
+         state == STATE_TIMEOUT;
+}
+
+inline std::string_view name_of(JobState state) {
+  constexpr std::array<std::string_view, JobState_ARRAYSIZE> kNames{
+      "unknown", "pending",   "running", "paused",    "parked",
+      "stored",  "completed", "failed",  "cancelled", "timeout"};
+  return kNames[JobState_IsValid(state) ? state : 0];
+}
+
+/// Empty while the stint lasts.
+inline std::string_view name_of(EndedBy rung) {
+  constexpr std::array<std::string_view, EndedBy_ARRAYSIZE> kNames{"",        "exit",   "park",    "store",
+                                                                   "requeue", "cancel", "timeout", "fault"};
+  return EndedBy_IsValid(rung) ? kNames[rung] : "unknown";
+}
+
+}  // namespace gpurota::proto
