@@ -7,6 +7,7 @@ option(GPUROTA_TESTS "Build the tests and benchmarks" ON)
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
+file(GLOB present CONFIGURE_DEPENDS [ac-z]*/CMakeLists.txt bench/CMakeLists.txt tests/*/CMakeLists.txt scheduler/*/CMakeLists.txt tests/scheduler/*/CMakeLists.txt)
 set(parts base proto workloads simgpu shim ckpt agent scheduler cli)
 foreach(part IN LISTS parts)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
