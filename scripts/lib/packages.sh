@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# The distribution's packages, on Debian 12 and 13 and Ubuntu 24.04.
+
+BUILD_PACKAGES=(
+  g++ cmake ninja-build ccache pkg-config tar
+  libboost-dev libprotobuf-dev protobuf-compiler libsqlite3-dev libbpf-dev libcli11-dev libtomlplusplus-dev
+  libfmt-dev libspdlog-dev nlohmann-json3-dev libgtest-dev librapidcheck-dev libbenchmark-dev
+)
+TEST_PACKAGES=(python3-pytest python3-protobuf)
+
+# Releases of clang-format disagree, so one is named: 16, or the nearest where there is no 16.
+# shellcheck disable=SC1091
+case $(. /etc/os-release 2>/dev/null && echo "${VERSION_CODENAME:-}") in
+  trixie) LLVM_VERSION=17 ;;
+  *) LLVM_VERSION=16 ;;
+esac
+LINT_PACKAGES=("clang-format-$LLVM_VERSION" "clang-tidy-$LLVM_VERSION" shellcheck python3)
+export BUILD_PACKAGES TEST_PACKAGES LINT_PACKAGES
+
+missing_packages() {
+  local package
+  for package in "$@"; do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed || echo "$package"
+  done
+}
+
+# Installs those of the named packages that are missing. Without root it prints the command and goes on,
+# since what they provide may be there by other means. None of them holds a service.
+install_packages() {
+  local missing log
+  if ! have apt-get; then
+    say "There is no apt here. Install the equivalents of: $*"
+    return
+  fi
+  mapfile -t missing < <(missing_packages "$@")
+  ((${#missing[@]})) || return 0
+  if ! is_root; then
+    say "Packages are missing. To install them:"
+    echo "    sudo apt-get update && sudo apt-get install --no-install-recommends ${missing[*]}" >&2
+    return
+  fi
+  say "Installing ${missing[*]}"
+  local apt=(apt-get -qq -o Acquire::Retries=3 -o DPkg::Lock::Timeout=300)
+  # One unreachable source fails the update, though the others may have all that is needed.
+  log=$("${apt[@]}" update 2>&1) || true
+  log+=$'\n'$(DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" 2>&1) ||
+    die "cannot install the packages:"$'\n'"$log"
+}
