@@ -1,0 +1,25 @@
+// Finding what a person meant by a name, and quoting it back safely.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "scheduler/policy/budgets.h"
+
+namespace gpurota {
+
+/// The budgets' own spelling of the account `path`, which may be in any letter case.
+std::optional<std::string> find_account(const Budgets& budgets, std::string_view path);
+
+/// Whether `path` is strictly below `ancestor`.
+bool is_below(std::string_view path, std::string_view ancestor);
+
+/// The candidate that is fewest edits away from `name`, in any letter case. Empty if there is none.
+std::string nearest(std::string_view name, const std::vector<std::string>& candidates);
+
+/// Typed text for a message: in quotes, on one line, without control characters, and cut if it is long.
+std::string in_quotes(std::string_view text);
+
+}  // namespace gpurota

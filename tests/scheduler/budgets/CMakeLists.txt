@@ -1,0 +1,1 @@
+gpurota_test(budgets_test SOURCES budgets_test.cc LIBRARIES gpurota_budgets)
