@@ -1,0 +1,58 @@
+// cancel, suspend and resume: the owner's requests.
+#include <array>
+
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/job_view.h"
+#include "cli/output.h"
+
+namespace gpurota::cli {
+
+namespace {
+
+int report(const Arguments& arguments, const proto::JobView& job) {
+  if (arguments.has("--json")) {
+    print_json(job_json(job));
+  } else {
+    print_line(describe_state(job));
+  }
+  return 0;
+}
+
+Result<int> cancel(const Arguments& arguments) {
+  const uint64_t id = TRY(arguments.job());
+  return report(arguments, TRY(TRY(Client::connect()).cancel(id)));
+}
+
+Result<int> suspend(const Arguments& arguments) {
+  constexpr std::array kStates{proto::STATE_PAUSED, proto::STATE_PARKED, proto::STATE_STORED};
+  const uint64_t id = TRY(arguments.job());
+  const auto chosen = TRY(arguments.choice("--to", {"paused", "parked", "stored"}));
+  const proto::JobState to = chosen ? kStates[*chosen] : proto::STATE_PARKED;
+  return report(arguments, TRY(TRY(Client::connect()).suspend(id, to)));
+}
+
+Result<int> resume(const Arguments& arguments) {
+  const uint64_t id = TRY(arguments.job());
+  return report(arguments, TRY(TRY(Client::connect()).resume(id)));
+}
+
+}  // namespace
+
+Command cancel_command() { return {"cancel", "end a job", {kJobArgument, kJsonOption}, cancel}; }
+
+Command suspend_command() {
+  return {
+      "suspend",
+      "stop a job with its state intact, until `resume`",
+      {kJobArgument,
+       {"--to", "STATE", "paused (keeps its GPUs), parked (default; frees them) or stored (frees the host)"},
+       kJsonOption},
+      suspend};
+}
+
+Command resume_command() {
+  return {"resume", "return a suspended job to the queue", {kJobArgument, kJsonOption}, resume};
+}
+
+}  // namespace gpurota::cli

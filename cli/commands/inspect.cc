@@ -1,0 +1,109 @@
+// queue, show, logs and wait: the commands that look at jobs.
+#include "base/files.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/job_view.h"
+#include "cli/log_reader.h"
+#include "cli/output.h"
+#include "proto/names.h"
+
+namespace gpurota::cli {
+
+namespace {
+
+Result<std::vector<proto::JobView>> list_jobs(Client& client) {
+  std::vector<proto::JobView> jobs;
+  for (bool more = true; more;) {
+    proto::Request request;
+    request.mutable_list_jobs()->set_after(jobs.empty() ? 0 : jobs.back().id());
+    const proto::Response page = TRY(client.ask(std::move(request), proto::Response::kJobs));
+    jobs.insert(jobs.end(), page.jobs().jobs().begin(), page.jobs().jobs().end());
+    more = page.jobs().more() && !page.jobs().jobs().empty();
+  }
+  return jobs;
+}
+
+Result<int> queue(const Arguments& arguments) {
+  Client client = TRY(Client::connect());
+  const std::vector<proto::JobView> jobs = TRY(list_jobs(client));
+  if (arguments.has("--json")) {
+    print_items(Json::array_of(jobs, job_json));
+    return 0;
+  }
+  Table table({">JOB", "NAME", "USER", "ACCOUNT", "STATE", ">GPUS", ">WINDOW", ">RAN", "HOST", "REASON"});
+  for (const proto::JobView& job : jobs) {
+    const proto::JobSpec& spec = job.spec();
+    table.add({std::to_string(job.id()), spec.name(), owner_of(job), spec.account(),
+               std::string(proto::name_of(job.state())), gpus_of(job),
+               job.allocated() ? format_duration(Seconds(spec.min_runtime_s())) : "",
+               format_duration(Seconds(job.ran_s())), job.host(), job.reason()});
+  }
+  table.print();
+  return 0;
+}
+
+Result<int> show(const Arguments& arguments) {
+  const uint64_t id = TRY(arguments.job());
+  const proto::JobView job = TRY(TRY(Client::connect()).show(id));
+  if (arguments.has("--json")) {
+    print_json(job_json(job));
+  } else {
+    print_job(job);
+  }
+  return 0;
+}
+
+Result<> print_log_as_json(const proto::JobView& job, LogReader& log) {
+  std::string text;
+  for (std::string piece = TRY(log.read()); !piece.empty(); piece = TRY(log.read())) text += piece;
+  print_json(Json::Object{{"id", std::to_string(job.id())}, {"output", job.spec().output()}, {"text", text}});
+  return {};
+}
+
+Result<int> logs(const Arguments& arguments) {
+  const uint64_t id = TRY(arguments.job());
+  const bool follow = arguments.has("--follow");
+  const bool as_json = arguments.has("--json");
+  Client client = TRY(Client::connect());
+  proto::JobView job = TRY(client.show(id, follow ? kLasting : kBrief));
+  const std::string path = job.spec().output();
+  if (path.empty()) return refuse("the log of job {} is for its owner to read", id);
+  LogReader log(path);
+  if (follow) job = TRY(client.wait(id, [&] { return as_json ? Result<>() : log.print_new(); }));
+  if (!path_exists(path) && errno == ENOENT) {
+    if (!job.stints().empty()) {
+      return refuse("the log {} was removed, or is on a disk that only {} has", path, job.host());
+    }
+    print_hint(fmt::format("there is no log: {}", describe_state(job)));
+  }
+  TRY(as_json ? print_log_as_json(job, log) : log.print_new());
+  return 0;
+}
+
+Result<int> wait(const Arguments& arguments) {
+  const uint64_t id = TRY(arguments.job());
+  const proto::JobView job = TRY(TRY(Client::connect()).wait(id));
+  if (arguments.has("--json")) print_json(job_json(job));
+  return report_end(job);
+}
+
+}  // namespace
+
+Command queue_command() { return {"queue", "list the jobs that have not ended", {kJsonOption}, queue}; }
+
+Command show_command() {
+  return {"show", "describe a job and its stints", {kJobArgument, kJsonOption}, show};
+}
+
+Command logs_command() {
+  return {"logs",
+          "print a job's output",
+          {kJobArgument, {"-f,--follow", "", "go on until the job has ended"}, kJsonOption},
+          logs};
+}
+
+Command wait_command() {
+  return {"wait", "wait for a job to end, and exit as it did", {kJobArgument, kJsonOption}, wait};
+}
+
+}  // namespace gpurota::cli

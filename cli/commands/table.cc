@@ -1,0 +1,31 @@
+#include "cli/command.h"
+
+namespace gpurota::cli {
+
+// X(name) stands for `Command name_command()`, which a file in this directory defines.
+// clang-format off
+#define GPUROTA_COMMANDS(X) \
+  X(submit)                 \
+  X(run)                    \
+  X(queue)                  \
+  X(show)                   \
+  X(logs)                   \
+  X(wait)                   \
+  X(cancel)                 \
+  X(suspend)                \
+  X(resume)                 \
+  X(hosts)                  \
+  X(up)                     \
+  X(down)                   \
+  X(doctor)
+// clang-format on
+
+#define GPUROTA_DECLARE(name) Command name##_command();
+GPUROTA_COMMANDS(GPUROTA_DECLARE)
+
+std::vector<Command> all_commands() {
+#define GPUROTA_LIST(name) name##_command(),
+  return {GPUROTA_COMMANDS(GPUROTA_LIST)};
+}
+
+}  // namespace gpurota::cli

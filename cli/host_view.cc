@@ -1,0 +1,101 @@
+#include "cli/host_view.h"
+
+#include <map>
+
+#include "base/text.h"
+#include "base/units.h"
+
+namespace gpurota::cli {
+
+namespace {
+
+Json check_json(const proto::Check& check) {
+  return Json::Object{{"name", check.name()},
+                      {"ok", check.ok()},
+                      {"detail", check.detail()},
+                      {"consequence", or_null(check.consequence())},
+                      {"remedy", or_null(check.remedy())}};
+}
+
+Json gpus_json(const proto::HostView& host) {
+  Json::Array gpus;
+  for (int i = 0; i < host.info().gpus_size(); ++i) {
+    const proto::Gpu& gpu = host.info().gpus(i);
+    const uint64_t holder = i < host.holders_size() ? host.holders(i) : 0;
+    gpus.emplace_back(Json::Object{{"index", gpu.index()},
+                                   {"uuid", gpu.uuid()},
+                                   {"model", gpu.model()},
+                                   {"type", gpu.type()},
+                                   {"memory_bytes", gpu.memory_bytes()},
+                                   {"job", holder != 0 ? Json(std::to_string(holder)) : Json()}});
+  }
+  return gpus;
+}
+
+}  // namespace
+
+std::string state_of(const proto::HostView& host) {
+  const std::string& name = proto::HostState_Name(host.state());
+  return name.empty() ? "unknown" : lower_case(name.substr(name.find('_') + 1));
+}
+
+std::vector<std::string_view> rungs_of(const proto::Abilities& abilities) {
+  std::vector<std::string_view> rungs{"pause"};
+  if (abilities.park()) rungs.emplace_back("park");
+  if (abilities.store()) rungs.emplace_back("store");
+  rungs.emplace_back("requeue");
+  return rungs;
+}
+
+std::string describe_gpus(const proto::HostInfo& host) {
+  std::map<std::string, int> counts;
+  for (const proto::Gpu& gpu : host.gpus()) {
+    ++counts[fmt::format("{} ({})", gpu.model(), format_size({gpu.memory_bytes()}))];
+  }
+  std::vector<std::string> models;
+  models.reserve(counts.size());
+  for (const auto& [model, count] : counts) models.push_back(fmt::format("{} x {}", count, model));
+  return models.empty() ? "no GPU" : join(models, ", ");
+}
+
+std::string describe_check(const proto::Check& check) {
+  std::string text = check.detail();
+  if (check.ok()) return text;
+  if (!check.consequence().empty()) text += "; " + check.consequence();
+  if (!check.remedy().empty()) text += "; " + check.remedy();
+  return text;
+}
+
+const proto::Check* find_check(const proto::Diagnosis& diagnosis, std::string_view name) {
+  for (const proto::Check& check : diagnosis.checks()) {
+    if (check.name() == name) return &check;
+  }
+  return nullptr;
+}
+
+Json::Object diagnosis_json(const proto::Diagnosis& diagnosis) {
+  const proto::Abilities& can = diagnosis.abilities();
+  return {{"rungs", Json::array_of(rungs_of(can))},
+          {"abilities", Json::Object{{"cgroups", can.cgroups()},
+                                     {"namespaces", can.namespaces()},
+                                     {"device_filter", can.device_filter()},
+                                     {"park", can.park()},
+                                     {"store", can.store()},
+                                     {"move", can.move()}}},
+          {"checks", Json::array_of(diagnosis.checks(), check_json)}};
+}
+
+Json host_json(const proto::HostView& host) {
+  const proto::HostInfo& info = host.info();
+  Json::Object members{{"name", info.name()},
+                       {"state", state_of(host)},
+                       {"gpus", gpus_json(host)},
+                       {"cpus", info.cpus()},
+                       {"memory_bytes", info.memory_bytes()},
+                       {"driver_version", info.driver_version()},
+                       {"agent_version", info.agent_version()}};
+  for (auto& member : diagnosis_json(info.diagnosis())) members.push_back(std::move(member));
+  return members;
+}
+
+}  // namespace gpurota::cli

@@ -1,0 +1,25 @@
+#include "cli/interrupts.h"
+
+#include <atomic>
+#include <csignal>
+
+namespace gpurota::cli {
+
+namespace {
+
+std::atomic<int> interrupts = 0;
+
+void count(int /*signal*/) { ++interrupts; }
+
+}  // namespace
+
+void catch_interrupts() {
+  std::signal(SIGINT, count);
+  std::signal(SIGTERM, count);
+  if (std::signal(SIGHUP, count) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+int interrupt_count() { return interrupts; }
+
+}  // namespace gpurota::cli

@@ -1,0 +1,221 @@
+#include "cli/job_spec.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+#include <cstring>
+#include <ctime>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "cli/output.h"
+
+namespace gpurota::cli {
+
+namespace {
+
+constexpr std::string_view kDefaultLog = "gpurota-%j.out";
+
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::find(words.begin(), words.end(), word) != words.end();
+}
+
+std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+Result<> read_gpus(std::string_view text, proto::JobSpec& spec) {
+  const size_t colon = text.rfind(':');
+  const auto count = parse_number<uint32_t>(text.substr(colon + 1));
+  if (!count || colon == 0) return refuse("--gpus: '{}' is not N or TYPE:N, such as 2 or h100:4", text);
+  spec.set_gpus(*count);
+  if (colon != std::string_view::npos) spec.set_gpu_type(lower_case(text.substr(0, colon)));
+  return {};
+}
+
+Result<double> parse_cpus(const std::string& text) {
+  const auto cpus = parse_number<double>(text);
+  if (!cpus || !std::isfinite(*cpus) || *cpus <= 0) return fail("'{}' is not a number above 0", text);
+  return *cpus;
+}
+
+Result<> read_resources(const Arguments& arguments, proto::JobSpec& spec) {
+  if (const auto gpus = arguments.text("--gpus")) TRY(read_gpus(*gpus, spec));
+  if (const auto cpus = TRY(arguments.parsed<double>("--cpus-per-task", parse_cpus))) spec.set_cpus(*cpus);
+  if (const auto memory = TRY(arguments.size("--mem"))) {
+    if (memory->count == 0)
+      return refuse("--mem: a job cannot run in no memory; leave it out for the default");
+    spec.set_memory_bytes(memory->count);
+  }
+  spec.set_host(arguments.text("--nodelist").value_or(""));
+  return {};
+}
+
+Result<> read_scheduling(const Arguments& arguments, proto::JobSpec& spec) {
+  spec.set_account(arguments.text("--account").value_or(""));
+  const auto job_class = TRY(arguments.choice("--class", {"batch", "debug"}));
+  spec.set_job_class(static_cast<proto::JobClass>(job_class.value_or(0)));
+  if (const auto window = TRY(arguments.duration("--min-runtime"))) spec.set_min_runtime_s(window->count());
+  spec.set_time_limit_s(TRY(arguments.duration("--time", BareNumber::kMinutes)).value_or(Seconds()).count());
+  const auto priority = TRY(arguments.integer("--priority", INT32_MIN, INT32_MAX));
+  spec.set_priority(static_cast<int32_t>(priority.value_or(0)));
+  const auto from_now = [](const std::string& text) { return parse_deadline(text, unix_now()); };
+  spec.set_deadline(TRY(arguments.parsed<double>("--deadline", from_now)).value_or(0));
+
+  const auto on_preempt = TRY(arguments.choice("--on-preempt", {"suspend", "requeue", "cancel"}));
+  spec.set_on_preempt(static_cast<proto::OnPreempt>(on_preempt.value_or(0)));
+  if (const auto signal = TRY(arguments.parsed<int>("--signal", parse_signal))) spec.set_signal(*signal);
+  if (const auto grace = TRY(arguments.duration("--grace"))) spec.set_grace_s(grace->count());
+  return {};
+}
+
+Result<> check_program(const std::vector<std::string>& argv) {
+  if (starts_docker_container({argv.begin(), argv.end()})) {
+    return refuse(
+        "`docker run` starts its container outside the job, where it cannot be confined or suspended; "
+        "use Apptainer (apptainer exec --nv docker://IMAGE ...) or Enroot");
+  }
+  const std::string& name = argv.front();
+  if (find_program(name, get_variable(current_environment(), "PATH").value_or("/bin:/usr/bin"))) return {};
+  const bool is_path = name.find('/') != std::string::npos;
+  struct stat status {};
+  if (::stat(name.c_str(), &status) != 0) {
+    if (is_path) return refuse("{}", fail_errno("cannot run {}", name).message);
+    return refuse("cannot run '{}': command not found in PATH", name);
+  }
+  if (!is_path)
+    return refuse("cannot run '{0}': command not found in PATH; for the file here, write ./{0}", name);
+  if (S_ISDIR(status.st_mode)) return refuse("cannot run {}: it is a directory", name);
+  return refuse("cannot run {}: it is not executable; chmod +x it, or name its interpreter first", name);
+}
+
+Result<> check_log(const std::string& pattern) {
+  const auto unusable = [&](std::string_view why) {
+    return refuse("cannot write the log {}: {}; choose another with -o", pattern, why);
+  };
+  if (pattern == "/dev/null") return {};
+  if (pattern.empty()) return refuse("--output: the name is empty; use /dev/null for no log");
+  struct stat status {};
+  if (pattern.find('%') == std::string::npos && ::lstat(pattern.c_str(), &status) == 0) {
+    // /dev/stdout may be a file here, but it means something else in the job.
+    const bool own_stream = pattern.starts_with("/dev/std") || pattern.starts_with("/dev/fd/");
+    const bool exists = ::stat(pattern.c_str(), &status) == 0;
+    if (own_stream || (exists && !S_ISREG(status.st_mode))) return unusable("it is not a regular file");
+    if (exists && ::access(pattern.c_str(), W_OK) != 0) return unusable(std::strerror(errno));
+    return {};
+  }
+  // A directory whose name has yet to be filled in can be checked only when the job starts.
+  const std::string directory = parent_of(pattern);
+  if (directory.find('%') != std::string::npos) return {};
+  if (::access((directory + "/.").c_str(), W_OK | X_OK) == 0) return {};
+  return unusable(fail_errno("{}", absolute_path(directory).value_or(directory)).message);
+}
+
+std::optional<double> parse_date_time(const std::string& text) {
+  for (const char* form :
+       {"%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M", "%F"}) {
+    tm fields{};
+    const char* rest = ::strptime(text.c_str(), form, &fields);
+    if (rest == nullptr) continue;
+    tm checked = fields;
+    const time_t as_utc = ::timegm(&checked);
+    if (checked.tm_mon != fields.tm_mon) return std::nullopt;  // 30 February
+    fields.tm_isdst = -1;
+    if (*rest == '\0') return static_cast<double>(std::mktime(&fields));
+    rest = ::strptime(rest, "%z", &fields);
+    if (rest == nullptr || *rest != '\0') return std::nullopt;
+    return static_cast<double>(as_utc - fields.tm_gmtoff);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Option> job_options() {
+  return {
+      {"-G,--gpus", "[TYPE:]N", "GPUs in all (default 1)"},
+      {"-c,--cpus-per-task", "CPUS", "CPUs (default: in proportion to its GPUs)"},
+      {"--mem", "SIZE", "host memory (default: in proportion to its GPUs)"},
+      {"-A,--account", "ACCOUNT", "the account to charge (default: your only one)"},
+      {"-J,--job-name", "NAME", "a name (default: the command's)"},
+      {"-o,--output", "FILE", "the log, appended to; %j is the id, %x the name (default gpurota-%j.out)"},
+      {"-t,--time", "LIMIT", "running time over all stints; a bare number is minutes (default: none)"},
+      {"-w,--nodelist", "HOST", "run only on this host"},
+      {"--min-runtime", "D", "the protected window, up to 8h; 0 is free and unprotected (default for batch)"},
+      {"--class", "batch|debug", "debug is a quick try: up to 2 GPUs and a window of 15m"},
+      {"--priority", "N", "orders your own jobs; higher goes first (default 0)"},
+      {"--deadline", "WHEN", "when it should have ended: a duration, or YYYY-MM-DD[THH:MM]"},
+      {"--on-preempt", "ACTION", "suspend (default), requeue or cancel"},
+      {"--signal", "SIG", "the warning before it is killed (default TERM)"},
+      {"--grace", "D", "the time from that warning to the kill (default 5m; 30s at most if unallocated)"},
+  };
+}
+
+Result<proto::JobSpec> spec_for(const std::vector<std::string>& argv) {
+  proto::JobSpec spec;
+  for (const std::string& word : argv) spec.add_argv(word);
+  for (const std::string& entry : current_environment()) spec.add_environment(entry);
+  const auto directory = absolute_path(".");
+  if (!directory) return refuse("the current directory is gone or out of reach; change to another");
+  spec.set_directory(*directory);
+  const mode_t mask = ::umask(0);
+  ::umask(mask);
+  spec.set_umask(mask);
+  spec.set_output(std::string(kDefaultLog));
+  return spec;
+}
+
+Result<proto::JobSpec> read_job_spec(const Arguments& arguments) {
+  proto::JobSpec spec = TRY(spec_for(arguments.program()));
+  TRY(read_resources(arguments, spec));
+  TRY(read_scheduling(arguments, spec));
+  spec.set_name(arguments.text("--job-name").value_or(""));
+  if (const auto output = arguments.text("--output")) spec.set_output(*output);
+  TRY(check_program(arguments.program()));
+  TRY(check_log(spec.output()));
+  return spec;
+}
+
+Result<int> parse_signal(std::string_view text) {
+  const std::string lower = lower_case(text);
+  const std::string name = lower.starts_with("sig") ? lower.substr(3) : lower;
+  for (int number = 1; number < NSIG; ++number) {
+    const char* known = ::sigabbrev_np(number);
+    if (lower == std::to_string(number) || (known != nullptr && lower_case(known) == name)) return number;
+  }
+  return fail("'{}' is not a signal; write a name such as TERM or USR1, or a number", text);
+}
+
+Result<double> parse_deadline(std::string_view text, double now) {
+  const auto moment = parse_date_time(std::string(trim(text)));
+  if (moment && *moment <= now) return fail("{} has already passed", format_time(*moment));
+  if (moment) return *moment;
+  const auto duration = parse_duration(text);
+  if (duration && duration->count() > 0) return now + duration->count();
+  return fail("'{}' is neither a duration such as 36h nor a time such as 2031-05-17T09:00", text);
+}
+
+bool starts_docker_container(const std::vector<std::string_view>& argv) {
+  for (auto word = argv.begin(); word != argv.end(); ++word) {
+    const std::string_view program = base_name(*word);
+    if (is_one_of(program, {"docker", "nvidia-docker", "docker-compose", "nerdctl"})) {
+      return std::any_of(word + 1, argv.end(), [](std::string_view verb) {
+        return is_one_of(verb, {"run", "exec", "start", "up"});
+      });
+    }
+    if (is_one_of(program, {"sh", "bash", "dash", "zsh"}) && argv.end() - word > 2 &&
+        word[1].starts_with('-') && word[1].ends_with('c')) {
+      const auto commands = split(word[2], ";&|\n");
+      return std::any_of(commands.begin(), commands.end(),
+                         [](std::string_view line) { return starts_docker_container(split(line, " \t")); });
+    }
+    // Only a wrapper, its options and assignments can stand before the program that really runs.
+    const bool is_option = word->find_first_of("-0123456789") == 0 || word->find('=') != std::string::npos ||
+                           (word != argv.begin() && word[-1].starts_with('-') && word[-1].size() == 2);
+    if (!is_option && !is_one_of(program, {"sudo", "env", "exec", "nice", "nohup", "time", "timeout"})) break;
+  }
+  return false;
+}
+
+}  // namespace gpurota::cli

@@ -1,0 +1,31 @@
+// From the options of `submit` and `run` to a JobSpec, with every check that needs no leader.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/command.h"
+#include "proto/job.pb.h"
+
+namespace gpurota::cli {
+
+/// The options that describe a job.
+std::vector<Option> job_options();
+
+/// A job that runs `argv` in this process's directory, environment and umask, with every default.
+Result<proto::JobSpec> spec_for(const std::vector<std::string>& argv);
+
+/// Creates nothing, so a refusal leaves nothing behind.
+Result<proto::JobSpec> read_job_spec(const Arguments& arguments);
+
+/// `TERM`, `sigusr1`, `10`.
+Result<int> parse_signal(std::string_view text);
+
+/// A duration from `now`, or `YYYY-MM-DD[THH:MM[:SS]][Z|+HH:MM]`: local time unless it says otherwise.
+Result<double> parse_deadline(std::string_view text, double now);
+
+/// Whether `argv` asks a container daemon to start its work, which would then be outside the job.
+bool starts_docker_container(const std::vector<std::string_view>& argv);
+
+}  // namespace gpurota::cli

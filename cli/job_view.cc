@@ -1,0 +1,178 @@
+#include "cli/job_view.h"
+
+#include <cstring>
+
+#include "base/text.h"
+#include "cli/output.h"
+#include "proto/names.h"
+
+namespace gpurota::cli {
+
+namespace {
+
+using proto::name_of;
+
+/// `ON_PREEMPT_REQUEUE` gives `requeue`.
+std::string last_word(const std::string& enumerator) {
+  return enumerator.empty() ? "unknown" : lower_case(enumerator.substr(enumerator.rfind('_') + 1));
+}
+
+std::string class_of(const proto::JobSpec& spec) { return last_word(proto::JobClass_Name(spec.job_class())); }
+
+std::string preemption_of(const proto::JobSpec& spec) {
+  return last_word(proto::OnPreempt_Name(spec.on_preempt()));
+}
+
+std::string duration_of(double seconds) { return format_duration(Seconds(seconds)); }
+
+Json stint_json(const proto::Stint& stint) {
+  return Json::Object{{"host", stint.host()},
+                      {"gpus", Json::array_of(stint.gpus())},
+                      {"began", or_null(stint.began())},
+                      {"stopped", or_null(stint.stopped())},
+                      {"ended_by", or_null(name_of(stint.ended_by()))},
+                      {"reason", or_null(stint.reason())},
+                      {"acquired", or_null(stint.acquired())},
+                      {"released", or_null(stint.released())},
+                      {"window_s", stint.window_s()},
+                      {"held_s", stint.held_s()},
+                      {"ran_s", stint.ran_s()}};
+}
+
+Json obstacle_json(const proto::Obstacle& obstacle) {
+  return Json::Object{{"rung", name_of(obstacle.rung())}, {"cause", obstacle.cause()}};
+}
+
+std::string resources_of(const proto::JobView& job) {
+  const proto::JobSpec& spec = job.spec();
+  std::string text = count_of(spec.gpus(), spec.gpu_type().empty() ? "GPU" : spec.gpu_type() + " GPU");
+  if (spec.has_cpus()) text += fmt::format(", {:g} CPU{}", spec.cpus(), spec.cpus() == 1 ? "" : "s");
+  if (spec.has_memory_bytes()) text += fmt::format(", {} of memory", format_size({spec.memory_bytes()}));
+  if (!spec.host().empty()) text += ", only on " + spec.host();
+  return text;
+}
+
+std::string window_of(const proto::JobView& job) {
+  if (job.allocated()) return duration_of(job.spec().min_runtime_s()) + " (allocated: charged and protected)";
+  return "none (unallocated: free, and preemptible at any moment)";
+}
+
+std::string warning_of(const proto::JobSpec& spec) {
+  const char* name = ::sigabbrev_np(spec.signal());
+  return fmt::format("{}, then {} of grace", name != nullptr ? name : std::to_string(spec.signal()),
+                     duration_of(spec.grace_s()));
+}
+
+void print_stints(const proto::JobView& job) {
+  Table table({">STINT", "BEGAN", ">RAN", "HOST", "GPUS", "ENDED BY", "REASON"});
+  int number = 0;
+  for (const proto::Stint& stint : job.stints()) {
+    std::vector<std::string> gpus;
+    // The first group of a UUID tells a host's GPUs apart.
+    for (const std::string& uuid : stint.gpus()) gpus.push_back(uuid.substr(0, uuid.find('-', 4)));
+    table.add({std::to_string(++number), format_time(stint.began()), duration_of(stint.ran_s()), stint.host(),
+               join(gpus, ","), std::string(name_of(stint.ended_by())), stint.reason()});
+  }
+  print("\n" + table.render());
+}
+
+}  // namespace
+
+Json job_json(const proto::JobView& job) {
+  const proto::JobSpec& spec = job.spec();
+  return Json::Object{{"id", std::to_string(job.id())},
+                      {"name", spec.name()},
+                      {"user", owner_of(job)},
+                      {"uid", spec.owner().uid()},
+                      {"account", spec.account()},
+                      {"state", name_of(job.state())},
+                      {"reason", or_null(job.reason())},
+                      {"host", or_null(job.host())},
+                      {"exit_code", job.has_exit_code() ? Json(job.exit_code()) : Json()},
+                      {"allocated", job.allocated()},
+                      {"held", job.held()},
+                      {"class", class_of(spec)},
+                      {"gpus", spec.gpus()},
+                      {"gpu_type", or_null(spec.gpu_type())},
+                      {"cpus", spec.has_cpus() ? Json(spec.cpus()) : Json()},
+                      {"memory_bytes", spec.has_memory_bytes() ? Json(spec.memory_bytes()) : Json()},
+                      {"required_host", or_null(spec.host())},
+                      {"min_runtime_s", spec.min_runtime_s()},
+                      {"time_limit_s", or_null(spec.time_limit_s())},
+                      {"on_preempt", preemption_of(spec)},
+                      {"signal", spec.signal()},
+                      {"grace_s", spec.grace_s()},
+                      {"priority", spec.priority()},
+                      {"deadline", or_null(spec.deadline())},
+                      {"command", Json::array_of(spec.argv())},
+                      {"directory", spec.directory()},
+                      {"output", spec.output()},
+                      {"submitted", job.submitted()},
+                      {"ended", or_null(job.ended())},
+                      {"ran_s", job.ran_s()},
+                      {"restart_count", job.restart_count()},
+                      {"obstacles", Json::array_of(job.obstacles(), obstacle_json)},
+                      {"stints", Json::array_of(job.stints(), stint_json)}};
+}
+
+std::string owner_of(const proto::JobView& job) {
+  const proto::User& owner = job.spec().owner();
+  return owner.name().empty() ? std::to_string(owner.uid()) : owner.name();
+}
+
+std::string gpus_of(const proto::JobView& job) {
+  const proto::JobSpec& spec = job.spec();
+  return fmt::format("{}{}{}", spec.gpu_type(), spec.gpu_type().empty() ? "" : ":", spec.gpus());
+}
+
+std::string describe_state(const proto::JobView& job) {
+  std::string state = fmt::format("is {}", name_of(job.state()));
+  if (job.state() == proto::STATE_COMPLETED) state = "has completed";
+  if (job.state() == proto::STATE_FAILED) state = "has failed";
+  if (job.state() == proto::STATE_TIMEOUT) state = "has timed out";
+  return fmt::format("job {} {}{}{}", job.id(), state, job.reason().empty() ? "" : ": ", job.reason());
+}
+
+void print_job(const proto::JobView& job) {
+  const proto::JobSpec& spec = job.spec();
+  Table facts;
+  const auto add = [&](std::string label, std::string value, bool known = true) {
+    if (known && !value.empty()) facts.add({std::move(label), std::move(value)});
+  };
+  add("job", fmt::format("{} ({})", job.id(), spec.name()));
+  add("state", std::string(name_of(job.state())) + (job.held() ? ", until `gpurota resume`" : ""));
+  add("reason", job.reason());
+  add("exit code", std::to_string(job.exit_code()), job.has_exit_code());
+  add("user", owner_of(job));
+  add("account", spec.account());
+  add("class", class_of(spec));
+  add("needs", resources_of(job));
+  add("host", job.host());
+  add("window", window_of(job));
+  add("on preempt", preemption_of(spec));
+  add("warning", warning_of(spec));
+  add("priority", std::to_string(spec.priority()), spec.priority() != 0);
+  add("deadline", format_time(spec.deadline()), spec.deadline() != 0);
+  add("submitted", format_time(job.submitted()));
+  add("ended", format_time(job.ended()), job.ended() != 0);
+  add("ran", duration_of(job.ran_s()));
+  add("time limit", duration_of(spec.time_limit_s()), spec.time_limit_s() != 0);
+  add("restarts", std::to_string(job.restart_count()), job.restart_count() != 0);
+  add("command", shell_words({spec.argv().begin(), spec.argv().end()}));
+  add("directory", spec.directory());
+  add("log", spec.output());
+  for (const proto::Obstacle& obstacle : job.obstacles()) {
+    add("obstacle", fmt::format("cannot be {}: {}", name_of(obstacle.rung()), obstacle.cause()));
+  }
+  facts.print();
+  if (!job.stints().empty()) print_stints(job);
+}
+
+int report_end(const proto::JobView& job) {
+  if (job.state() != proto::STATE_COMPLETED) print_hint(describe_state(job));
+  if (job.state() == proto::STATE_CANCELLED) return proto::kExitCancelled;
+  if (job.state() == proto::STATE_TIMEOUT) return proto::kExitTimeLimit;
+  return job.has_exit_code() ? job.exit_code() : proto::kExitOwnFailure;
+}
+
+}  // namespace gpurota::cli

@@ -1,0 +1,26 @@
+// How a job is shown, in words and in JSON.
+#pragma once
+
+#include <string>
+
+#include "cli/json.h"
+#include "proto/client.pb.h"
+
+namespace gpurota::cli {
+
+Json job_json(const proto::JobView& job);
+
+/// The owner's name, or the uid of one who has none.
+std::string owner_of(const proto::JobView& job);
+/// As typed after -G: `2`, `h100:4`.
+std::string gpus_of(const proto::JobView& job);
+/// `job 7 is parked: suspended by its owner`.
+std::string describe_state(const proto::JobView& job);
+
+/// Everything that is known of the job, with its stints.
+void print_job(const proto::JobView& job);
+
+/// The exit code of `wait` and `run` for a job that has ended. Says why, unless the job completed.
+int report_end(const proto::JobView& job);
+
+}  // namespace gpurota::cli

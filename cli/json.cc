@@ -1,0 +1,40 @@
+// The only file that includes nlohmann-json, which is slow to compile.
+#include "cli/json.h"
+
+#include <nlohmann/json.hpp>
+
+namespace gpurota::cli {
+
+namespace {
+
+using Document = nlohmann::ordered_json;
+
+struct Converter {
+  Document operator()(const auto& scalar) const { return scalar; }
+
+  Document operator()(const Json::Array& items) const {
+    Document array = Document::array();
+    for (const Json& item : items) array.push_back(std::visit(*this, item.value()));
+    return array;
+  }
+
+  Document operator()(const Json::Object& members) const {
+    Document object = Document::object();
+    for (const auto& [name, member] : members) object[name] = std::visit(*this, member.value());
+    return object;
+  }
+};
+
+}  // namespace
+
+Json::Json(const Json& other) = default;
+Json::Json(Json&& other) noexcept = default;
+Json& Json::operator=(const Json& other) = default;
+Json& Json::operator=(Json&& other) noexcept = default;
+Json::~Json() = default;
+
+std::string Json::dump() const {
+  return std::visit(Converter{}, value_).dump(2, ' ', true, Document::error_handler_t::replace);
+}
+
+}  // namespace gpurota::cli

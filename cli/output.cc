@@ -1,0 +1,146 @@
+#include "cli/output.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace gpurota::cli {
+
+namespace {
+
+bool write_failed = false;
+
+bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
+
+/// Besides the controls proper: line separators, and the marks that reorder the text around them.
+bool is_control(char32_t code) {
+  return code < 0x20 || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
+/// The length of the character that `text` begins with, or 0 if that is not valid and printable.
+size_t printable_length(std::string_view text) {
+  constexpr std::array<char32_t, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
+  const auto lead = static_cast<unsigned char>(text.front());
+  if (lead < 0x80) return is_control(lead) ? 0 : 1;
+  const size_t length = lead >= 0xF0 ? 4 : lead >= 0xE0 ? 3 : 2;
+  if (lead < 0xC0 || lead >= 0xF8 || text.size() < length) return 0;
+  char32_t code = lead & (0x7F >> length);
+  for (const char byte : text.substr(1, length - 1)) {
+    if (!continues_character(byte)) return 0;
+    code = (code << 6) | (byte & 0x3F);
+  }
+  const bool valid = code >= kLeast[length] && code <= 0x10FFFF && (code < 0xD800 || code > 0xDFFF);
+  return valid && !is_control(code) ? length : 0;
+}
+
+size_t width_of(std::string_view text) {
+  return text.size() - std::count_if(text.begin(), text.end(), continues_character);
+}
+
+std::string shell_word(const std::string& word) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+}  // namespace
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const size_t length = printable_length(text);
+    if (length > 0) {
+      shown += text.substr(0, length);
+    } else if (text.front() == '\n' || text.front() == '\t') {
+      shown += text.front() == '\n' ? "\\n" : "\\t";
+    } else {
+      shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()));
+    }
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return shown;
+}
+
+std::string shell_words(const std::vector<std::string>& words) {
+  std::vector<std::string> quoted(words.size());
+  std::transform(words.begin(), words.end(), quoted.begin(), shell_word);
+  return join(quoted, " ");
+}
+
+std::string format_time(double unix_seconds) {
+  const auto whole = static_cast<time_t>(unix_seconds);
+  tm local{};
+  std::array<char, 64> text{};
+  if (::localtime_r(&whole, &local) != nullptr) std::strftime(text.data(), text.size(), "%F %T", &local);
+  return text.data();
+}
+
+std::string count_of(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+void print(std::string_view bytes) {
+  if (!write_all(STDOUT_FILENO, bytes)) write_failed = true;
+}
+
+bool output_failed() { return write_failed; }
+
+void print_line(std::string_view text) { print(printable(text) + "\n"); }
+
+void print_json(const Json& value) { print(value.dump() + "\n"); }
+
+void print_items(Json items) {
+  Json::Object list;
+  list.emplace_back("items", std::move(items));
+  print_json(std::move(list));
+}
+
+void print_hint(std::string_view text) {
+  (void)write_all(STDERR_FILENO, "gpurota: " + printable(text) + "\n");
+}
+
+Table::Table(std::vector<std::string> headings) {
+  for (std::string& heading : headings) {
+    to_the_right_.push_back(heading.starts_with('>'));
+    if (to_the_right_.back()) heading.erase(0, 1);
+  }
+  if (!headings.empty()) add(std::move(headings));
+}
+
+void Table::add(std::vector<std::string> cells) {
+  for (std::string& cell : cells) cell = cell.empty() && &cell != &cells.back() ? "-" : printable(cell);
+  to_the_right_.resize(std::max(to_the_right_.size(), cells.size()));
+  rows_.push_back(std::move(cells));
+}
+
+std::string Table::render() const {
+  std::vector<size_t> widths(to_the_right_.size());
+  for (const auto& row : rows_) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+  }
+  std::string text;
+  for (const auto& row : rows_) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      const size_t padding = widths[i] - width_of(row[i]);
+      line.append(to_the_right_[i] ? padding : 0, ' ').append(row[i]);
+      line.append(to_the_right_[i] ? 2 : padding + 2, ' ');
+    }
+    text.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
+  }
+  return text;
+}
+
+void Table::print() const { cli::print(render()); }
+
+}  // namespace gpurota::cli

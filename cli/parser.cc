@@ -1,0 +1,74 @@
+// The only file that includes CLI11, which is slow to compile.
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+
+#include "cli/command.h"
+#include "cli/output.h"
+
+namespace gpurota::cli {
+
+namespace {
+
+const CLI::Option* declare(CLI::App& app, const Option& option) {
+  const std::string names(option.names);
+  const std::string help(option.help);
+  const bool positional = !names.starts_with('-');
+  if (!positional && option.value.empty()) return app.add_flag(names, help)->disable_flag_override();
+  CLI::Option* declared = app.add_option(names, CLI::callback_t{}, help);
+  declared->type_name(std::string(option.value))->required(option.count == Option::kRequired);
+  if (!positional) return declared->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  if (option.count == Option::kRepeated) declared->expected(1, -1)->allow_extra_args();
+  return declared;
+}
+
+/// `rest` is every word that was not one of the command's own.
+Result<std::vector<std::string>> program_in(const Command& command, std::vector<std::string> rest) {
+  const bool separated = !rest.empty() && rest.front() == "--";
+  if (separated) rest.erase(rest.begin());
+  if (!separated && !rest.empty() && rest.front().starts_with('-')) {
+    return fail("unknown option {}", rest.front());
+  }
+  if (!command.takes_program && !rest.empty()) return fail("unexpected argument '{}'", rest.front());
+  if (command.takes_program && rest.empty()) return fail("the command to run is missing");
+  return rest;
+}
+
+}  // namespace
+
+Result<std::optional<Arguments>> parse_arguments(const Command& command, std::vector<std::string> words) {
+  const auto misuse = [&](std::string_view what) {
+    return refuse("{}; see `gpurota {} --help`", what, command.name);
+  };
+  CLI::App app(std::string(command.summary), fmt::format("gpurota {}", command.name));
+  app.set_help_flag("-h,--help", "print this help");
+  app.allow_extras()->prefix_command(command.takes_program);
+  app.get_formatter()->column_width(34);
+  app.get_formatter()->label("REQUIRED", "");
+  if (command.takes_program) app.get_formatter()->label("OPTIONS", "OPTIONS] -- COMMAND [ARGUMENT...");
+  std::vector<const CLI::Option*> declared;
+  declared.reserve(command.options.size());
+  for (const Option& option : command.options) declared.push_back(declare(app, option));
+
+  try {
+    std::reverse(words.begin(), words.end());
+    app.parse(words);
+  } catch (const CLI::CallForHelp&) {
+    print(app.help());
+    return std::optional<Arguments>();
+  } catch (const CLI::ParseError& error) {
+    return misuse(error.what());
+  }
+
+  auto program = program_in(command, app.remaining());
+  if (!program) return misuse(program.error().message);
+  Arguments::Values values;
+  for (size_t i = 0; i < declared.size(); ++i) {
+    const std::string_view names = command.options[i].names;
+    values.emplace(names.substr(names.rfind(',') + 1), declared[i]->results());
+  }
+  return std::optional(Arguments(std::move(values), *std::move(program)));
+}
+
+}  // namespace gpurota::cli
