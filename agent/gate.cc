@@ -19,7 +19,7 @@ using control::Slot;
 
 constexpr mode_t kMode = 0600;
 /// A process that dies does not say so, and is noticed this much later.
-constexpr std::chrono::milliseconds kLookAgain{10};
+constexpr std::chrono::microseconds kLookAgain{10000};
 
 /// A copy of the page. What was cut off reads as zeros.
 Result<std::unique_ptr<Page>> read_page(int file) {
@@ -123,6 +123,13 @@ Result<> Gate::set(bool opened) {
                control::Header{.magic = control::kMagic, .version = control::kVersion, .gate = gate}));
   control::wake_all(&futexes_->header.gate);
   return {};
+}
+
+Result<uint64_t> Gate::unknown_calls() const {
+  const auto page = TRY(read_page(file_.get()));
+  uint64_t count = 0;
+  for (const Slot& slot : page->slots) count += control::is_taken(slot.owner) ? slot.unknown_calls : 0;
+  return count;
 }
 
 Result<> Gate::wait_drained(const std::vector<pid_t>& live_pids, Seconds timeout) {

@@ -37,6 +37,9 @@ class Gate {
   /// cannot answer. Past `timeout` the error is ETIMEDOUT and names a pid.
   Result<> wait_drained(const std::vector<pid_t>& live_pids, Seconds timeout);
 
+  /// The calls of the job's live processes to driver functions that are newer than the shim's table.
+  [[nodiscard]] Result<uint64_t> unknown_calls() const;
+
  private:
   struct Unmap {
     void operator()(const control::Page* page) const;

@@ -48,7 +48,9 @@ struct alignas(64) Slot {
   int32_t pid;
   /// The closed gate for which its calls and queued work have all finished, or else `kNotDrained`.
   uint32_t drained;
-  uint32_t spare[13];
+  /// Its calls, up to a second ago, to functions that are newer than the shim and were gated by their names.
+  uint32_t unknown_calls;
+  uint32_t spare[12];
 };
 
 inline constexpr uint32_t kNotDrained = 1;
@@ -66,8 +68,8 @@ static_assert(sizeof(Page) == 65536 && offsetof(Page, header.gate) == 12 && offs
 
 /// Sleeps while `*word` is `expected`, and may return early. The time is relative, because clocks jump in
 /// a restore. Only the kernel touches `word`: on a truncated page this fails with EFAULT, and no signal.
-inline long wait_for_change(const uint32_t* word, uint32_t expected, long milliseconds) {
-  const timespec timeout{milliseconds / 1000, milliseconds % 1000 * 1000000};
+inline long wait_for_change(const uint32_t* word, uint32_t expected, long microseconds) {
+  const timespec timeout{microseconds / 1000000, microseconds % 1000000 * 1000};
   return syscall(SYS_futex, word, FUTEX_WAIT, expected, &timeout, nullptr, 0);
 }
 

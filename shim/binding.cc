@@ -1,0 +1,56 @@
+#include "shim/binding.h"
+
+#include <dlfcn.h>
+
+#include "shim/architecture.h"
+#include "shim/loader.h"
+#include "shim/settings.h"
+
+namespace gpurota::shim {
+
+Binding gpurota_bindings[GPUROTA_THUNK_COUNT];
+
+// There is no lock here, so a fork can come at any moment.
+void* wrap(void* function, Kind kind) {
+  if (function == nullptr || kind == Kind::kNone || is_shim_function(function)) return function;
+  for (size_t index = 0; index < GPUROTA_THUNK_COUNT; ++index) {
+    Binding& binding = gpurota_bindings[index];
+    void* target = binding.target;
+    if (target == nullptr && binding.target.compare_exchange_strong(target, function)) {
+      binding.kind = kind;
+      return thunk(index);
+    }
+    if (target == function && binding.kind == kind) return thunk(index);
+  }
+  warn("a CUDA function is not gated", "the driver has handed out too many different ones");
+  return function;
+}
+
+void* bind_export(Binding& binding, const void* caller) {
+  void* target = real_dlsym()(RTLD_NEXT, binding.symbol);
+  // A module that was opened with RTLD_LOCAL brings a driver that RTLD_NEXT does not see.
+  void* in_driver = driver_symbol(binding.symbol);
+  if (target == nullptr) target = in_driver;
+  if (target != nullptr) {
+    binding.target = target;
+    binding.kind = kind_of(binding.symbol);
+  } else {
+    target = symbol_beside(caller, binding.symbol);
+  }
+  dlerror();  // The failures above are not the program's.
+  return target;
+}
+
+DlsymAnswer gpurota_answer_dlsym(void* handle, const char* name, const void* caller) {
+  const Kind kind = name != nullptr ? kind_of(name) : Kind::kNone;
+  if (kind != Kind::kNone && control_page_path() != nullptr) {
+    void* function = driver_symbol(name);
+    if (function != nullptr && symbol_seen_by(caller, handle, name) == function) {
+      dlerror();
+      return {wrap(function, kind), nullptr};
+    }
+  }
+  return {nullptr, reinterpret_cast<void*>(real_dlsym())};
+}
+
+}  // namespace gpurota::shim

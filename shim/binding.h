@@ -1,0 +1,38 @@
+// How the three routes to the driver come to pass through the shim.
+#pragma once
+
+#include <atomic>
+
+#include "shim/entry_points.h"
+
+namespace gpurota::shim {
+
+/// What one of the shim's stand-in functions forwards to.
+struct Binding {
+  std::atomic<void*> target;
+  /// Stored after `target`. It is kNone until then.
+  std::atomic<Kind> kind;
+  /// The symbol, for an export. Exports find their target at their first call.
+  const char* symbol;
+};
+
+/// A driver has about 200 functions of interest.
+#define GPUROTA_THUNK_COUNT 1024
+extern "C" Binding gpurota_bindings[GPUROTA_THUNK_COUNT];
+
+/// A function that calls exactly `function` through the gate; the same one for the same arguments.
+void* wrap(void* function, Kind kind);
+
+/// For an export that is not bound yet: returns the function that `caller` was linked to, or null. It binds
+/// the export unless that function is private to `caller`, and so not the driver's.
+void* bind_export(Binding& binding, const void* caller);
+
+struct DlsymAnswer {
+  void* wrapper;
+  /// If set, there is no wrapper: jump here, so that the C library sees the original caller.
+  void* real_dlsym;
+};
+
+extern "C" DlsymAnswer gpurota_answer_dlsym(void* handle, const char* name, const void* caller);
+
+}  // namespace gpurota::shim

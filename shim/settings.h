@@ -1,0 +1,15 @@
+// What the environment said when the program started, and the shim's one way to complain.
+#pragma once
+
+namespace gpurota::shim {
+
+/// Null when the process is in no job. The shim then only forwards.
+const char* control_page_path();
+
+/// The directory of the driver's device files.
+const char* device_directory();
+
+/// Writes one line to standard error.
+void warn(const char* what, const char* why);
+
+}  // namespace gpurota::shim

@@ -1,0 +1,92 @@
+#include "shim/threads.h"
+
+#include <linux/membarrier.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <new>
+
+namespace gpurota::shim {
+
+[[gnu::tls_model("initial-exec")]] constinit thread_local Thread* current_thread = nullptr;
+
+namespace {
+
+std::atomic<Thread*> first_thread{nullptr};
+pthread_key_t exit_key;
+void (*exit_hook)();
+
+void release_thread(void*) {
+  if (current_thread == nullptr) return;
+  exit_hook();
+  current_thread->leave();
+  current_thread->taken = false;
+  current_thread = nullptr;
+}
+
+Thread* take_record() {
+  for (Thread* thread = first_thread; thread != nullptr; thread = thread->next) {
+    if (!thread->taken && !thread->taken.exchange(true)) return thread;
+  }
+  void* memory = aligned_alloc(alignof(Thread), sizeof(Thread));
+  if (memory == nullptr) return nullptr;
+  auto* thread = new (memory) Thread{.taken = true, .next = first_thread};
+  while (!first_thread.compare_exchange_weak(thread->next, thread)) {
+  }
+  return thread;
+}
+
+bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+void barrier_on_every_cpu() {
+  if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return;
+  // Nothing relies on a restore keeping the registration.
+  prepare_barrier();
+  if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) return;
+  // A sandbox has denied the call. A store leaves its CPU in microseconds at the worst.
+  usleep(2000);
+}
+
+}  // namespace
+
+bool prepare_threads(void (*on_exit)()) {
+  exit_hook = on_exit;
+  return pthread_key_create(&exit_key, release_thread) == 0;
+}
+
+void register_thread() {
+  current_thread = take_record();
+  pthread_setspecific(exit_key, current_thread);
+}
+
+void prepare_barrier() { membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED); }
+
+bool all_threads_idle() {
+  const auto none_busy = [] {
+    for (const Thread* thread = first_thread; thread != nullptr; thread = thread->next) {
+      if (thread->busy) return false;
+    }
+    return true;
+  };
+  // The first look saves interrupting the CPUs again and again during a long call.
+  if (!none_busy()) return false;
+  barrier_on_every_cpu();
+  return none_busy();
+}
+
+uint32_t count_unknown_calls() {
+  uint32_t count = 0;
+  for (const Thread* thread = first_thread; thread != nullptr; thread = thread->next) {
+    count += thread->unknown_calls;
+  }
+  return count;
+}
+
+void forget_threads_after_fork() {
+  first_thread = nullptr;
+  current_thread = nullptr;
+}
+
+}  // namespace gpurota::shim

@@ -1,0 +1,25 @@
+// The process's side of the control page, and the thread that answers a closing gate.
+#pragma once
+
+#include <cstdint>
+
+#include "proto/control_page.h"
+
+namespace gpurota::shim {
+
+/// Null until `map_control_page` has succeeded.
+[[gnu::visibility("hidden")]] extern control::Page* page;
+
+inline uint32_t read_gate() { return __atomic_load_n(&page->header.gate, __ATOMIC_ACQUIRE); }
+
+/// Says why on failure. No descriptor is kept.
+bool map_control_page(const char* path);
+
+/// Sleeps while the gate is `seen`; may return early. The default time bounds the harm of a lost wake-up,
+/// such as from an agent that died between writing and waking.
+void wait_at_gate(uint32_t seen, long microseconds = 1000000);
+
+/// Returns once the process has its slot, so the agent knows of it before it first passes the gate.
+void start_watcher();
+
+}  // namespace gpurota::shim

@@ -1,0 +1,123 @@
+// The shim's exports and thunks, for the System V x86-64 ABI.
+#include <cstddef>
+
+#include "shim/architecture.h"
+#include "shim/call.h"
+
+#define GPUROTA_TEXT(value) #value
+#define GPUROTA_NUMBER(value) GPUROTA_TEXT(value)
+#define GPUROTA_EXPORT(symbol) "gpurota_export " #symbol "\n"
+#define GPUROTA_ROW(name, kind, forms) GPUROTA_##forms(GPUROTA_EXPORT, name)
+
+// An export has a hidden symbol version (one @), which is also the library's first. The loader binds a linked
+// program to such a symbol, but dlsym passes it by: so a process without a driver does not appear to have
+// one.
+// clang-format off
+asm(R"(
+  .macro gpurota_export symbol
+    .pushsection .rodata.str1.1, "aMS", @progbits, 1
+      .Lname_\symbol: .asciz "\symbol"
+    .popsection
+    .pushsection .data
+      .balign 8
+      .Lbinding_\symbol: .quad 0, 0, .Lname_\symbol
+    .popsection
+    .balign 16
+    .globl gpurota_\symbol
+    .type gpurota_\symbol, @function
+    gpurota_\symbol:
+      endbr64
+      lea .Lbinding_\symbol(%rip), %r11
+      jmp .Lenter
+    .size gpurota_\symbol, . - gpurota_\symbol
+    .symver gpurota_\symbol, \symbol@GPUROTA
+  .endm
+
+  .pushsection .text
+  .balign 16
+  .cfi_startproc
+  gpurota_thunks:
+  .set .Loffset, 0
+  .rept )" GPUROTA_NUMBER(GPUROTA_THUNK_COUNT) R"(
+    endbr64
+    lea gpurota_bindings + .Loffset(%rip), %r11
+    jmp .Lenter
+    .balign 16
+    .set .Loffset, .Loffset + 24
+  .endr
+  )" GPUROTA_ENTRY_POINTS(GPUROTA_ROW) R"(
+
+  # The binding and the address of the caller's frame become gpurota_enter's two stack arguments.
+  .Lenter:
+    mov %rsp, %r10
+    sub $24, %rsp
+    .cfi_adjust_cfa_offset 24
+    mov %r11, (%rsp)
+    mov %r10, 8(%rsp)
+    call gpurota_enter
+    add $24, %rsp
+    .cfi_adjust_cfa_offset -24
+    ret
+  gpurota_thunks_end:
+  .cfi_endproc
+
+  .globl dlsym
+  .type dlsym, @function
+  dlsym:
+    .cfi_startproc
+    endbr64
+    mov (%rsp), %rdx
+    sub $24, %rsp
+    .cfi_adjust_cfa_offset 24
+    mov %rdi, (%rsp)
+    mov %rsi, 8(%rsp)
+    call gpurota_answer_dlsym
+    mov (%rsp), %rdi
+    mov 8(%rsp), %rsi
+    add $24, %rsp
+    .cfi_adjust_cfa_offset -24
+    test %rdx, %rdx
+    jz 1f
+    jmp *%rdx
+  1:
+    ret
+    .cfi_endproc
+  .size dlsym, . - dlsym
+  .popsection
+)");
+// clang-format on
+
+namespace gpurota::shim {
+
+static_assert(sizeof(Binding) == 24 && offsetof(Binding, symbol) == 16, "the assembly above assumes this");
+
+extern "C" [[gnu::visibility("hidden")]] char gpurota_thunks[], gpurota_thunks_end[];
+
+const char* const kDlsymVersion = "GLIBC_2.2.5";
+
+void* thunk(size_t index) { return gpurota_thunks + 16 * index; }
+
+bool is_shim_function(const void* function) {
+  return function >= gpurota_thunks && function < gpurota_thunks_end;
+}
+
+/// The stack as the caller left it.
+struct Frame {
+  const void* return_address;
+  /// The longest of NVIDIA's signatures here, cuLaunchKernel, has five arguments on the stack.
+  Word arguments[8];
+};
+
+/// Passes on every argument register and eight words of the stack, whether or not the function takes them.
+extern "C" int gpurota_enter(Word r0, Word r1, Word r2, Word r3, Word r4, Word r5, Binding* binding,
+                             const Frame* frame, double f0, double f1, double f2, double f3, double f4,
+                             double f5, double f6, double f7) {
+  const auto invoke = [=](void* target) __attribute__((always_inline)) {
+    const Word* s = frame->arguments;
+    return call_with(target, r0, r1, r2, r3, r4, r5, s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], f0, f1,
+                     f2, f3, f4, f5, f6, f7);
+  };
+  return forward(*binding, frame->return_address, r0, r1, invoke);
+}
+
+}  // namespace gpurota::shim
