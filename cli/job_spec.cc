@@ -109,7 +109,8 @@ Result<> check_log(const std::string& pattern) {
   const std::string directory = parent_of(pattern);
   if (directory.find('%') != std::string::npos) return {};
   if (::access((directory + "/.").c_str(), W_OK | X_OK) == 0) return {};
-  return unusable(fail_errno("{}", absolute_path(directory).value_or(directory)).message);
+  const std::string why = std::strerror(errno);
+  return unusable(absolute_path(directory).value_or(directory) + ": " + why);
 }
 
 std::optional<double> parse_date_time(const std::string& text) {
@@ -212,7 +213,7 @@ bool starts_docker_container(const std::vector<std::string_view>& argv) {
     }
     // Only a wrapper, its options and assignments can stand before the program that really runs.
     const bool is_option = word->find_first_of("-0123456789") == 0 || word->find('=') != std::string::npos ||
-                           (word != argv.begin() && word[-1].starts_with('-') && word[-1].size() == 2);
+                           (word != argv.begin() && is_one_of(word[-1], {"-u", "-g", "-s", "-C"}));
     if (!is_option && !is_one_of(program, {"sudo", "env", "exec", "nice", "nohup", "time", "timeout"})) break;
   }
   return false;

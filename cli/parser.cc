@@ -23,6 +23,18 @@ const CLI::Option* declare(CLI::App& app, const Option& option) {
   return declared;
 }
 
+/// CLI11 reads `--name=` as `--name`, and would take the next word for its value.
+void separate_empty_values(const CLI::App& app, std::vector<std::string>& words) {
+  for (size_t i = 0; i < words.size() && words[i].starts_with('-') && words[i] != "--"; ++i) {
+    const bool empty_value = words[i].ends_with('=');
+    const std::string name = words[i].substr(0, words[i].size() - (empty_value ? 1 : 0));
+    const CLI::Option* option = app.get_option_no_throw(name);
+    if (option == nullptr || option->get_items_expected_min() == 0) continue;
+    words[i++] = name;
+    if (empty_value) words.emplace(words.begin() + static_cast<ptrdiff_t>(i));
+  }
+}
+
 /// `rest` is every word that was not one of the command's own.
 Result<std::vector<std::string>> program_in(const Command& command, std::vector<std::string> rest) {
   const bool separated = !rest.empty() && rest.front() == "--";
@@ -51,6 +63,7 @@ Result<std::optional<Arguments>> parse_arguments(const Command& command, std::ve
   declared.reserve(command.options.size());
   for (const Option& option : command.options) declared.push_back(declare(app, option));
 
+  separate_empty_values(app, words);
   try {
     std::reverse(words.begin(), words.end());
     app.parse(words);
