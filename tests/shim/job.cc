@@ -26,7 +26,7 @@ bool sleeps_at_gate(pid_t thread) {
 
 bool is_job() { return std::getenv("GPUROTA_TEST_IS_JOB") != nullptr; }
 
-void run_again_as_job(const std::vector<std::string>& settings) {
+void run_again_as_job(const std::vector<std::string>& settings, std::vector<std::string> launcher) {
   const TempDirectory directory = scratch();
   const std::string page = directory.path() + "/control";
   must(Gate::create(page, getuid(), getgid()));
@@ -41,8 +41,9 @@ void run_again_as_job(const std::vector<std::string>& settings) {
   }
   const auto* test = ::testing::UnitTest::GetInstance()->current_test_info();
   const std::string filter = fmt::format("--gtest_filter={}.{}", test->test_suite_name(), test->name());
-  const ProgramOutput output = must(run_program(
-      {.argv = {must(read_link("/proc/self/exe")), filter}, .environment = environment}, kPatience * 4));
+  launcher.insert(launcher.end(), {must(read_link("/proc/self/exe")), filter});
+  const ProgramOutput output =
+      must(run_program({.argv = launcher, .environment = environment}, kPatience * 4));
   EXPECT_EQ(output.exit_code, 0) << output.text;
   EXPECT_TRUE(contains(output.text, "[  PASSED  ] 1 test"));
 }

@@ -21,7 +21,8 @@ inline constexpr Seconds kPatience{60};
 bool is_job();
 
 /// Runs the current test in a new process with the shim, a closed gate and the NAME=VALUE `settings`.
-void run_again_as_job(const std::vector<std::string>& settings = {});
+/// `launcher` is a command to put in front.
+void run_again_as_job(const std::vector<std::string>& settings = {}, std::vector<std::string> launcher = {});
 
 /// The agent's side of this job's gate.
 Gate& gate();

@@ -112,6 +112,7 @@ int cuCtxSynchronize() {
     const std::lock_guard lock(driver.mutex);
     driver.synchronized.push_back(current_context);
   }
+  if (driver.on_synchronize) driver.on_synchronize();
   while (driver.hold_synchronize) usleep(500);
   return 0;
 }

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -46,6 +47,8 @@ struct TestDriver {
   std::vector<Query> queries;
   /// The context that was current in each cuCtxSynchronize.
   std::vector<Word> synchronized;
+  /// Runs in each cuCtxSynchronize. Set it before the first CUDA call.
+  std::function<void()> on_synchronize;
 
   /// What the recording functions return.
   std::atomic<int> result{0};
