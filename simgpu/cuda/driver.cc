@@ -1,0 +1,243 @@
+// Initialisation, the way into every call, and what a process can ask about its GPUs.
+#include "simgpu/cuda/driver.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <thread>
+
+#include "base/text.h"
+#include "simgpu/cuda/checkpoint.h"
+#include "simgpu/cuda/engine.h"
+
+namespace gpurota::simgpu {
+namespace {
+
+bool forked = false;
+
+/// An index into `allowed`, or enough of a UUID to tell one of them from the rest.
+std::optional<unsigned> named_gpu(std::string_view name, const std::vector<unsigned>& allowed,
+                                  const HostInfo& host) {
+  if (const auto index = parse_number<size_t>(name)) {
+    return *index < allowed.size() ? std::optional(allowed[*index]) : std::nullopt;
+  }
+  const auto matches = [&](unsigned gpu) { return host.gpus[gpu].uuid_text.get().starts_with(name); };
+  if (!name.starts_with("GPU-") || std::count_if(allowed.begin(), allowed.end(), matches) != 1)
+    return std::nullopt;
+  return *std::find_if(allowed.begin(), allowed.end(), matches);
+}
+
+/// Applies CUDA_VISIBLE_DEVICES, whose list ends at its first invalid entry.
+CUresult choose_gpus(std::vector<unsigned>& gpus, const HostInfo& host) {
+  const char* list = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (list == nullptr) return CUDA_SUCCESS;
+  const std::vector<unsigned> allowed = std::exchange(gpus, {});
+  for (const std::string_view name : split(list, ",")) {
+    const auto gpu = named_gpu(trim(name), allowed, host);
+    if (!gpu) break;
+    if (std::find(gpus.begin(), gpus.end(), *gpu) != gpus.end()) return CUDA_ERROR_INVALID_DEVICE;
+    gpus.push_back(*gpu);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult initialise(Driver& state) {
+  // The program may change its working directory later.
+  const std::unique_ptr<char, void (*)(void*)> directory(realpath(device_directory().c_str(), nullptr),
+                                                         std::free);
+  if (!directory) return CUDA_ERROR_NO_DEVICE;
+  state.directory = directory.get();
+  auto attachment = Attachment::open(state.directory);
+  const auto host = read_host(state.directory);
+  if (!attachment || !host) return CUDA_ERROR_NO_DEVICE;
+  state.host = *host;
+
+  std::vector<unsigned> gpus;
+  for (unsigned gpu = 0; gpu < host->gpu_count; ++gpu) {
+    if (may_open(state.directory, gpu)) gpus.push_back(gpu);
+  }
+  state.filtered = gpus.size() < host->gpu_count;
+  CU_TRY(choose_gpus(gpus, *host));
+  if (gpus.empty()) return CUDA_ERROR_NO_DEVICE;
+  for (const unsigned gpu : gpus) {
+    state.devices.push_back({.gpu = gpu, .primary = reinterpret_cast<CUcontext>(new_handle())});
+  }
+
+  if (const char* job = std::getenv("GPUROTA_JOB_ID")) state.job = job;
+  pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  CU_TRY(start_restore_thread());
+  start_engine();
+  state.attachment = std::move(attachment);
+  return CUDA_SUCCESS;
+}
+
+CUresult give_text(char* output, int size, const std::string& text) {
+  if (output == nullptr || size <= 0) return CUDA_ERROR_INVALID_VALUE;
+  output[text.copy(output, size - 1)] = '\0';
+  return CUDA_SUCCESS;
+}
+
+int attribute_of(CUdevice_attribute attribute, unsigned gpu) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
+      return 1024;
+    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
+      return 64;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
+      return INT32_MAX;
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
+    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z:
+      return 65535;
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
+      return 48 << 10;
+    case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
+      return 32;
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return 108;
+    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
+      return 2048;
+    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+      return static_cast<int>(gpu) + 1;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return 8;
+    case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
+    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+      return 1;
+    default:
+      return 0;
+  }
+}
+
+}  // namespace
+
+uintptr_t new_handle() {
+  static std::atomic<uintptr_t> last = 0x10000;
+  return last += 16;
+}
+
+bool forked_from_cuda() { return forked; }
+
+ThreadState& this_thread() {
+  thread_local ThreadState state;
+  if (state.id == 0) state.id = new_handle();
+  return state;
+}
+
+void start_thread(const char* name, void (*body)()) {
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  std::thread([name, body] {
+    pthread_setname_np(pthread_self(), name);
+    body();
+  }).detach();
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+}
+
+std::unique_ptr<Attachment> Attachment::open(const std::string& directory) {
+  auto link = Link::open(directory);
+  Fd control(::open((directory + kControlFile).c_str(), O_RDONLY | O_CLOEXEC));
+  if (!link || !control) return nullptr;
+  void* page = ::mmap(nullptr, sizeof(HostInfo), PROT_READ, MAP_SHARED, control.get(), 0);
+  if (page == MAP_FAILED) return nullptr;
+  return std::make_unique<Attachment>(std::move(*link), std::move(control), page);
+}
+
+Attachment::~Attachment() { ::munmap(page_, sizeof(HostInfo)); }
+
+Call::Call(DefaultStream default_stream) : default_stream(default_stream) {
+  // In a forked child the mutex may belong to a thread that was left behind.
+  if (forked || this_thread().runs_host_functions) {
+    status_ = forked ? CUDA_ERROR_NOT_INITIALIZED : CUDA_ERROR_NOT_PERMITTED;
+    return;
+  }
+  Driver& state = driver();
+  lock = Lock(state.mutex);
+  state.changed.wait(lock, [&] { return state.state == CU_PROCESS_STATE_RUNNING && !state.locking; });
+  ++state.active_calls;
+  if (state.initialised != CUDA_SUCCESS) status_ = CUDA_ERROR_NOT_INITIALIZED;
+}
+
+Call::~Call() {
+  if (lock.owns_lock() && --driver().active_calls == 0 && driver().locking) driver().changed.notify_all();
+}
+
+CUresult Call::context(std::shared_ptr<Context>& context, CUcontext handle) const {
+  const ThreadState& thread = this_thread();
+  if (handle == nullptr && thread.depth == 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (driver().contexts.find(handle != nullptr ? handle : thread.contexts[thread.depth - 1], context) !=
+      CUDA_SUCCESS) {
+    return handle != nullptr ? CUDA_ERROR_INVALID_CONTEXT : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  }
+  return context->fault;
+}
+
+CUresult cuInit(unsigned flags) {
+  if (flags != 0) return CUDA_ERROR_INVALID_VALUE;
+  const Call call;
+  if (!call.lock.owns_lock()) return call.status();
+  Driver& state = driver();
+  if (state.initialised == CUDA_ERROR_NOT_INITIALIZED) state.initialised = initialise(state);
+  return state.initialised;
+}
+
+CUresult cuDeviceGetCount(int* count) {
+  ENTER();
+  return give(count, driver().devices.size());
+}
+
+CUresult cuDeviceGet(CUdevice* device, int ordinal) {
+  ENTER();
+  CU_TRY(driver().check(ordinal));
+  return give(device, ordinal);
+}
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+  ENTER();
+  CU_TRY(driver().check(device));
+  return give_text(name, size, driver().host.model.get());
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  ENTER();
+  CU_TRY(driver().check(device));
+  return give(uuid, driver().host.gpus[driver().devices[device].gpu].uuid);
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
+
+CUresult cuDeviceTotalMem_v2(size_t* bytes, CUdevice device) {
+  ENTER();
+  CU_TRY(driver().check(device));
+  return give(bytes, driver().host.gpu_bytes);
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  ENTER();
+  CU_TRY(driver().check(device));
+  if (attribute <= 0) return CUDA_ERROR_INVALID_VALUE;
+  return give(value, attribute_of(attribute, driver().devices[device].gpu));
+}
+
+CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice device) {
+  int bus = 0;
+  CU_TRY(cuDeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device));
+  char text[32];
+  std::snprintf(text, sizeof text, "0000:%02X:00.0", bus);
+  return give_text(id, size, text);
+}
+
+}  // namespace gpurota::simgpu

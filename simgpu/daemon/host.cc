@@ -1,0 +1,196 @@
+#include "simgpu/daemon/host.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <chrono>
+#include <iterator>
+
+#include "base/units.h"
+#include "simgpu/link.h"
+
+namespace gpurota::simgpu {
+namespace {
+
+/// An allocation up to this size gets its pages from the daemon, so that they are not charged to the client's
+/// cgroup. A larger one gets them when touched, so that a small machine can simulate a large GPU.
+constexpr Bytes kLargestEagerAllocation = gibibytes(1);
+
+bool hung_up(int socket) {
+  pollfd watch{.fd = socket};
+  return ::poll(&watch, 1, 0) > 0;
+}
+
+bool send_reply(int socket, const Reply& reply, int passed = -1) {
+  return send_message(socket, &reply, sizeof reply, passed);
+}
+
+uint64_t total_of(const std::vector<ProcessUsage>& processes) {
+  uint64_t total = 0;
+  for (const ProcessUsage& process : processes) total += process.bytes;
+  return total;
+}
+
+bool well_formed(const Request& request, const HostInfo& host) {
+  return request.version == kWireVersion && request.gpu < host.gpu_count &&
+         static_cast<size_t>(request.call) < std::size(kCallNames) &&
+         static_cast<size_t>(request.fault) < std::size(kFaultNames) &&
+         static_cast<size_t>(request.work) < std::size(kWorkNames);
+}
+
+}  // namespace
+
+void Host::serve(const Fd& socket) {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) return;
+  Client client{.socket = socket.get(), .pid = peer.pid, .uid = peer.uid};
+  Lock lock(mutex_);
+  clients_.push_back(&client);
+  lock.unlock();
+
+  // A client that has died cannot be answered, but what it sent before still belongs in the record.
+  Request request;
+  while (receive_message(socket.get(), &request, sizeof request) && well_formed(request, info_)) {
+    if (!answer(client, request) && !hung_up(socket.get())) break;
+  }
+
+  for (auto& [id, work] : client.running) {
+    work.end = std::min(work.end, unix_now());
+    if (work.end > work.start) record_.work(client.pid, work);
+  }
+  lock.lock();
+  std::erase(clients_, &client);
+}
+
+bool Host::answer(Client& client, const Request& request) {
+  switch (request.verb) {
+    case Verb::kReserve:
+      return send_reply(client.socket, {.ok = reserve(client, request)});
+    case Verb::kAllocate:
+      return allocate(client, request);
+    case Verb::kRelease:
+      release(client, request);
+      return send_reply(client.socket, {.ok = true});
+    case Verb::kUsage:
+      return report_usage(client, request.gpu);
+    case Verb::kWorkBegan:
+      client.running[request.number] = request;
+      return true;
+    case Verb::kWorkEnded:
+      client.running.erase(request.number);
+      record_.work(client.pid, request);
+      return true;
+    case Verb::kCallBegan:
+      return send_reply(client.socket, take_fault(client, request));
+    case Verb::kCallEnded:
+      record_.checkpoint_call(request.number != 0 ? static_cast<pid_t>(request.number) : client.pid, request);
+      return send_reply(client.socket, {.ok = true});
+    case Verb::kCountXids: {
+      Lock lock(mutex_);
+      const Reply reply{.ok = true, .number = xids_.size()};
+      lock.unlock();
+      return send_reply(client.socket, reply);
+    }
+    case Verb::kNextXid:
+      return send_reply(client.socket, next_xid(request));
+    case Verb::kInjectXid:
+    case Verb::kInjectFault:
+    case Verb::kClearFaults:
+      return send_reply(client.socket, inject(client, request));
+  }
+  return false;
+}
+
+std::vector<ProcessUsage> Host::usage(unsigned gpu) const {
+  std::vector<ProcessUsage> processes;
+  for (const Client* client : clients_) {
+    // Memory is free as soon as its holder has gone, even if that client's thread has yet to notice.
+    if (client->held[gpu] > 0 && !hung_up(client->socket))
+      processes.push_back({client->pid, client->held[gpu]});
+  }
+  return processes;
+}
+
+bool Host::reserve(Client& client, const Request& request) {
+  const Lock lock(mutex_);
+  if (request.bytes > info_.gpu_bytes - total_of(usage(request.gpu))) return false;
+  client.held[request.gpu] += request.bytes;
+  return true;
+}
+
+void Host::release(Client& client, const Request& request) {
+  const Lock lock(mutex_);
+  client.held[request.gpu] -= std::min(request.bytes, client.held[request.gpu]);
+}
+
+bool Host::allocate(Client& client, const Request& request) {
+  if (!reserve(client, request)) return send_reply(client.socket, {});
+  const Fd memory(::memfd_create("gpu-memory", MFD_CLOEXEC));
+  const auto size = static_cast<off_t>(request.bytes);
+  const bool eager = request.bytes <= kLargestEagerAllocation.count;
+  if (!memory || TEMP_FAILURE_RETRY(eager ? ::fallocate(memory.get(), 0, 0, size)
+                                          : ::ftruncate(memory.get(), size)) != 0) {
+    release(client, request);
+    return send_reply(client.socket, {});
+  }
+  return send_reply(client.socket, {.ok = true}, memory.get());
+}
+
+bool Host::report_usage(const Client& client, unsigned gpu) {
+  Lock lock(mutex_);
+  const std::vector<ProcessUsage> processes = usage(gpu);
+  lock.unlock();
+  return send_reply(client.socket, {.ok = true, .bytes = total_of(processes), .number = processes.size()}) &&
+         send_message(client.socket, processes.data(), processes.size() * sizeof(ProcessUsage));
+}
+
+Reply Host::take_fault(const Client& client, const Request& call) {
+  Lock lock(mutex_);
+  const auto found = std::find_if(faults_.begin(), faults_.end(), [&](const Request& fault) {
+    return fault.call == call.call && (call.gpus & only(fault.gpu)) != 0;
+  });
+  if (found == faults_.end()) return {.ok = true};
+  const Request fault = *found;
+  if (found->number != 0 && --found->number == 0) faults_.erase(found);
+  record_.fault(client.pid, call, fault.fault);
+  if (fault.fault != Fault::kHang) return {.ok = true, .fault = fault.fault, .code = fault.code};
+  const uint64_t before = clearings_[fault.gpu];
+  while (clearings_[fault.gpu] == before && !hung_up(client.socket)) {
+    injected_.wait_for(lock, std::chrono::seconds(1));
+  }
+  return {.ok = true};
+}
+
+Reply Host::next_xid(const Request& request) {
+  Lock lock(mutex_);
+  uint64_t next = std::min<uint64_t>(request.number, xids_.size());
+  const bool found =
+      injected_.wait_for(lock, std::chrono::milliseconds(static_cast<uint32_t>(request.bytes)), [&] {
+        while (next < xids_.size() && (request.gpus & only(xids_[next].gpu)) == 0) ++next;
+        return next < xids_.size();
+      });
+  if (!found) return {.number = next};
+  return {.ok = true, .code = xids_[next].code, .gpu = xids_[next].gpu, .number = next + 1};
+}
+
+Reply Host::inject(const Client& client, const Request& request) {
+  if (client.uid != 0 && client.uid != geteuid()) return {};
+  const Lock lock(mutex_);
+  if (request.verb == Verb::kInjectXid) {
+    xids_.push_back({request.gpu, request.code});
+    record_.xid(request.gpu, request.code);
+  } else if (request.verb == Verb::kInjectFault) {
+    faults_.push_back(request);
+  } else {
+    std::erase_if(faults_, [&](const Request& fault) { return fault.gpu == request.gpu; });
+    ++clearings_[request.gpu];
+  }
+  injected_.notify_all();
+  return {.ok = true};
+}
+
+}  // namespace gpurota::simgpu

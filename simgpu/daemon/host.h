@@ -1,0 +1,64 @@
+// What a host's GPUs have in common across processes: memory, injected faults and the record.
+#pragma once
+
+#include <sys/types.h>
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "base/fd.h"
+#include "simgpu/daemon/record.h"
+#include "simgpu/wire.h"
+
+namespace gpurota::simgpu {
+
+class Host {
+ public:
+  Host(const HostInfo& info, Record record) : info_(info), record_(std::move(record)) {}
+
+  /// Answers one connection until it ends, then frees what it held. Each connection has its own thread.
+  void serve(const Fd& socket);
+
+ private:
+  struct Client {
+    int socket = -1;
+    pid_t pid = 0;
+    uid_t uid = 0;
+    uint64_t held[kMaxGpus] = {};
+    /// Work that has begun and not ended, by id.
+    std::map<uint64_t, Request> running;
+  };
+
+  struct Xid {
+    unsigned gpu = 0;
+    int code = 0;
+  };
+
+  using Lock = std::unique_lock<std::mutex>;
+
+  bool answer(Client& client, const Request& request);
+  bool allocate(Client& client, const Request& request);
+  bool report_usage(const Client& client, unsigned gpu);
+  bool reserve(Client& client, const Request& request);
+  void release(Client& client, const Request& request);
+  Reply take_fault(const Client& client, const Request& call);
+  Reply next_xid(const Request& request);
+  Reply inject(const Client& client, const Request& request);
+  /// The caller holds the mutex.
+  std::vector<ProcessUsage> usage(unsigned gpu) const;
+
+  const HostInfo info_;
+  const Record record_;
+  std::mutex mutex_;
+  std::condition_variable injected_;
+  std::vector<Client*> clients_;
+  std::vector<Request> faults_;
+  /// How often each GPU's faults were cleared, which is what ends a hang.
+  uint64_t clearings_[kMaxGpus] = {};
+  std::vector<Xid> xids_;
+};
+
+}  // namespace gpurota::simgpu

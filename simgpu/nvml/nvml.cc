@@ -1,0 +1,271 @@
+// The simulated libnvidia-ml.so.1. It holds no descriptor between calls, so it outlives a daemon's restart.
+#include <memory>
+#include <vector>
+
+#include "base/nvidia/nvml_abi.h"
+#include "simgpu/link.h"
+
+struct gpurota::nvml::nvmlEventSet_st {
+  simgpu::GpuSet gpus = 0;
+  /// How many of the host's Xids are behind it.
+  uint64_t seen = 0;
+};
+
+namespace gpurota::simgpu {
+
+using namespace nvml;
+
+extern "C" {
+#define DECLARE(symbol, parameters) symbol##_fn symbol;
+GPUROTA_NVML_FUNCTIONS(DECLARE)
+nvmlErrorString_fn nvmlErrorString;
+}
+
+namespace {
+
+struct Session {
+  std::string directory;
+  HostInfo host;
+  /// The host's GPUs that this process may open; NVML's indices count only these.
+  std::vector<unsigned> visible;
+};
+
+struct Library {
+  std::mutex mutex;
+  int initialisations = 0;
+  std::shared_ptr<const Session> session;
+};
+
+Library& library() {
+  static auto* const instance = new Library;
+  return *instance;
+}
+
+nvmlDevice_t handle_of(unsigned gpu) { return reinterpret_cast<nvmlDevice_t>(uintptr_t{gpu} + 1); }
+
+/// Calls `answer(session)` once NVML is initialised and `output` is given.
+template <class Answer>
+nvmlReturn_t with_session(const void* output, Answer answer) {
+  std::unique_lock lock(library().mutex);
+  const auto session = library().session;
+  lock.unlock();
+  if (!session) return NVML_ERROR_UNINITIALIZED;
+  return output != nullptr ? answer(*session) : NVML_ERROR_INVALID_ARGUMENT;
+}
+
+/// Likewise `answer(session, gpu)`.
+template <class Answer>
+nvmlReturn_t with_gpu(nvmlDevice_t device, const void* output, Answer answer) {
+  return with_session(output, [&](const Session& session) {
+    for (const unsigned gpu : session.visible) {
+      if (handle_of(gpu) == device) return answer(session, gpu);
+    }
+    return NVML_ERROR_INVALID_ARGUMENT;
+  });
+}
+
+template <class T, class Value>
+nvmlReturn_t give(T* output, Value value) {
+  *output = static_cast<T>(value);
+  return NVML_SUCCESS;
+}
+
+template <class T>
+nvmlReturn_t give_constant(nvmlDevice_t device, T* output, T value) {
+  return with_gpu(device, output, [&](const Session&, unsigned) { return give(output, value); });
+}
+
+nvmlReturn_t give_text(char* output, unsigned size, const std::string& text) {
+  if (text.size() >= size) return NVML_ERROR_INSUFFICIENT_SIZE;
+  output[text.copy(output, size)] = '\0';
+  return NVML_SUCCESS;
+}
+
+std::optional<std::vector<ProcessUsage>> usage(const Session& session, unsigned gpu) {
+  const auto link = Link::open(session.directory);
+  const auto reply = link ? link->ask({.verb = Verb::kUsage, .gpu = gpu}) : std::nullopt;
+  if (!reply) return std::nullopt;
+  std::vector<ProcessUsage> processes(reply->number);
+  if (!receive_message(link->socket(), processes.data(), processes.size() * sizeof(ProcessUsage)))
+    return std::nullopt;
+  return processes;
+}
+
+}  // namespace
+
+nvmlReturn_t nvmlInit_v2() {
+  const std::lock_guard lock(library().mutex);
+  if (library().initialisations == 0) {
+    Session session{.directory = device_directory()};
+    const auto host = Link::open(session.directory) ? read_host(session.directory) : std::nullopt;
+    if (!host) return NVML_ERROR_DRIVER_NOT_LOADED;
+    session.host = *host;
+    for (unsigned gpu = 0; gpu < host->gpu_count; ++gpu) {
+      if (may_open(session.directory, gpu)) session.visible.push_back(gpu);
+    }
+    library().session = std::make_shared<Session>(std::move(session));
+  }
+  ++library().initialisations;
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned /*flags*/) { return nvmlInit_v2(); }
+
+nvmlReturn_t nvmlShutdown() {
+  const std::lock_guard lock(library().mutex);
+  if (library().initialisations == 0) return NVML_ERROR_UNINITIALIZED;
+  if (--library().initialisations == 0) library().session.reset();
+  return NVML_SUCCESS;
+}
+
+const char* nvmlErrorString(nvmlReturn_t code) {
+  switch (code) {
+#define NAME(name, value) \
+  case name:              \
+    return #name;
+    GPUROTA_nvmlReturn_t_VALUES(NAME)
+  }
+  return "Unknown Error";
+}
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char* text, unsigned size) {
+  return with_session(
+      text, [&](const Session& session) { return give_text(text, size, session.host.driver_version.get()); });
+}
+
+nvmlReturn_t nvmlSystemGetCudaDriverVersion_v2(int* version) {
+  return with_session(version,
+                      [&](const Session& session) { return give(version, session.host.cuda_version); });
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {
+  return with_session(count, [&](const Session& session) { return give(count, session.visible.size()); });
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
+  return with_session(device, [&](const Session& session) {
+    if (index >= session.visible.size()) return NVML_ERROR_INVALID_ARGUMENT;
+    return give(device, handle_of(session.visible[index]));
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
+  return with_session(uuid != nullptr ? device : nullptr, [&](const Session& session) {
+    for (const unsigned gpu : session.visible) {
+      if (session.host.gpus[gpu].uuid_text.get() == uuid) return give(device, handle_of(gpu));
+    }
+    return NVML_ERROR_NOT_FOUND;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetIndex(nvmlDevice_t device, unsigned* index) {
+  return with_gpu(device, index, [&](const Session& session, unsigned gpu) {
+    for (*index = 0; session.visible[*index] != gpu;) ++*index;
+    return NVML_SUCCESS;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* text, unsigned size) {
+  return with_gpu(device, text, [&](const Session& session, unsigned) {
+    return give_text(text, size, session.host.model.get());
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* text, unsigned size) {
+  return with_gpu(device, text, [&](const Session& session, unsigned gpu) {
+    return give_text(text, size, session.host.gpus[gpu].uuid_text.get());
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetMinorNumber(nvmlDevice_t device, unsigned* number) {
+  return with_gpu(device, number, [&](const Session&, unsigned gpu) { return give(number, gpu); });
+}
+
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
+  return with_gpu(device, memory, [&](const Session& session, unsigned gpu) {
+    const auto reply = ask_daemon(session.directory, {.verb = Verb::kUsage, .gpu = gpu});
+    if (!reply) return NVML_ERROR_GPU_IS_LOST;
+    const uint64_t total = session.host.gpu_bytes;
+    return give(memory, nvmlMemory_t{.total = total, .free = total - reply->bytes, .used = reply->bytes});
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
+                                                     nvmlProcessInfo_t* list) {
+  return with_gpu(device, count, [&](const Session& session, unsigned gpu) {
+    const auto processes = usage(session, gpu);
+    if (!processes) return NVML_ERROR_GPU_IS_LOST;
+    if (std::exchange(*count, processes->size()) < processes->size()) return NVML_ERROR_INSUFFICIENT_SIZE;
+    if (list == nullptr && !processes->empty()) return NVML_ERROR_INVALID_ARGUMENT;
+    for (const ProcessUsage& process : *processes)
+      *list++ = {static_cast<unsigned>(process.pid), process.bytes, ~0U, ~0U};
+    return NVML_SUCCESS;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t device, nvmlEnableState_t* mode) {
+  return with_gpu(device, mode,
+                  [&](const Session& session, unsigned) { return give(mode, session.host.persistence); });
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned* current, unsigned* pending) {
+  const nvmlReturn_t code = give_constant(device, current, 0U);
+  return code != NVML_SUCCESS ? code : give_constant(device, pending, 0U);
+}
+
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t device, unsigned* generation) {
+  return give_constant(device, generation, 4U);
+}
+
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkWidth(nvmlDevice_t device, unsigned* width) {
+  return give_constant(device, width, 16U);
+}
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned* generation) {
+  return nvmlDeviceGetMaxPcieLinkGeneration(device, generation);
+}
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t device, unsigned* width) {
+  return nvmlDeviceGetMaxPcieLinkWidth(device, width);
+}
+
+nvmlReturn_t nvmlDeviceGetSupportedEventTypes(nvmlDevice_t device, unsigned long long* types) {
+  return give_constant(device, types, kEventTypeXid);
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t* set) {
+  return with_session(set, [&](const Session&) { return give(set, new nvmlEventSet_st); });
+}
+
+nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long types, nvmlEventSet_t set) {
+  return with_gpu(device, set, [&](const Session& session, unsigned gpu) {
+    if (types != kEventTypeXid) return NVML_ERROR_NOT_SUPPORTED;
+    const auto reply = ask_daemon(session.directory, {.verb = Verb::kCountXids});
+    if (!reply) return NVML_ERROR_GPU_IS_LOST;
+    if (set->gpus == 0) set->seen = reply->number;
+    set->gpus |= only(gpu);
+    return NVML_SUCCESS;
+  });
+}
+
+nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t* event, unsigned milliseconds) {
+  return with_session(set != nullptr ? event : nullptr, [&](const Session& session) {
+    const auto reply =
+        ask_daemon(session.directory,
+                   {.verb = Verb::kNextXid, .gpus = set->gpus, .bytes = milliseconds, .number = set->seen});
+    if (!reply) return NVML_ERROR_GPU_IS_LOST;
+    set->seen = reply->number;
+    if (!reply->ok) return NVML_ERROR_TIMEOUT;
+    return give(event, nvmlEventData_t{handle_of(reply->gpu), kEventTypeXid,
+                                       static_cast<unsigned>(reply->code), ~0U, ~0U});
+  });
+}
+
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) {
+  return with_session(set, [&](const Session&) {
+    delete set;
+    return NVML_SUCCESS;
+  });
+}
+
+}  // namespace gpurota::simgpu
