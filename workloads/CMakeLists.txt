@@ -1,0 +1,7 @@
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS burn.ptx)
+file(READ burn.ptx ptx)
+file(CONFIGURE OUTPUT burn_ptx.inc CONTENT "R\"ptx(@ptx@)ptx\"\n" @ONLY)
+
+add_executable(gpurota-burn burn_gpu.cc burn_main.cc burn_options.cc)
+target_include_directories(gpurota-burn PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(gpurota-burn PRIVATE gpurota_nvidia)
