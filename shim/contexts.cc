@@ -13,11 +13,11 @@ namespace {
 
 using namespace cuda;
 
-#define GPUROTA_DRIVER_FUNCTIONS(X)                                                                 \
-  X(cuDeviceGetCount)                                                                               \
-  X(cuDevicePrimaryCtxGetState)                                                                     \
-  X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease_v2) X(cuCtxGetCurrent) X(cuCtxSetCurrent) \
-      X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuStreamIsCapturing)
+// clang-format off
+#define GPUROTA_DRIVER_FUNCTIONS(X) \
+  X(cuDeviceGetCount) X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease_v2) \
+  X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuStreamIsCapturing)
+// clang-format on
 
 #define GPUROTA_DECLARE(name) std::atomic<name##_fn*> name{nullptr};
 GPUROTA_DRIVER_FUNCTIONS(GPUROTA_DECLARE)
@@ -83,7 +83,7 @@ void synchronize(CUcontext context) {
 }  // namespace
 
 void find_driver_functions() {
-  if (cuStreamIsCapturing != nullptr) return;
+  if (cuStreamIsCapturing != nullptr) return;  // It is the last to be found.
 #define GPUROTA_FIND(name) name = reinterpret_cast<name##_fn*>(driver_symbol(#name));
   GPUROTA_DRIVER_FUNCTIONS(GPUROTA_FIND)
   dlerror();
