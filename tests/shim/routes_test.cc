@@ -136,7 +136,7 @@ TEST(Routes, EveryQueryOfCudartReachesTheVariantThatTheDriverChose) {
 }
 
 TEST(Routes, NvidiasCudartGetsGatedFunctionsOfTheRightVariant) {
-  if (!path_exists(GPUROTA_CUDART)) GTEST_SKIP() << "NVIDIA's libcudart is not installed";
+  REQUIRE_OR_SKIP(path_exists(GPUROTA_CUDART), "libcudart is not installed; scripts/build --full fetches it");
   AS_JOB();
   must(gate().open());
   driver_handle();
