@@ -1,0 +1,68 @@
+#include "ckpt/as_user.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+
+#include <cstdlib>
+#include <vector>
+
+#include "base/files.h"
+
+namespace gpurota::ckpt {
+
+namespace {
+
+/// Without root, the agent runs only its own user's jobs, and so has nobody else to become.
+Result<bool> must_switch(const proto::User& user) {
+  if (::geteuid() == 0) return true;
+  if (::geteuid() == user.uid()) return false;
+  return fail("the agent is not root, so it cannot act as uid {}", user.uid());
+}
+
+std::vector<gid_t> own_groups() {
+  std::vector<gid_t> groups(std::max(::getgroups(0, nullptr), 0));
+  groups.resize(std::max(::getgroups(static_cast<int>(groups.size()), groups.data()), 0));
+  return groups;
+}
+
+/// Root in a user namespace may be unable to call setgroups at all, so it is called only for a change.
+bool set_groups(const std::vector<gid_t>& groups) {
+  return groups == own_groups() || ::setgroups(groups.size(), groups.data()) == 0;
+}
+
+bool set_groups(const proto::User& user) { return set_groups({user.groups().begin(), user.groups().end()}); }
+
+}  // namespace
+
+Result<> as_user(const proto::User& user, const std::function<Result<>()>& action) {
+  if (!TRY(must_switch(user))) return action();
+  const gid_t gid = ::getegid();
+  const std::vector<gid_t> groups = own_groups();
+  const bool switched = set_groups(user) && ::setegid(user.gid()) == 0 && ::seteuid(user.uid()) == 0;
+  Result<> result = switched ? action() : fail_errno("cannot act as uid {}", user.uid());
+  if (::seteuid(0) != 0 || ::setegid(gid) != 0 || !set_groups(groups)) std::abort();
+  return result;
+}
+
+Result<> become_user(const proto::User& user) {
+  if (!TRY(must_switch(user))) return {};
+  if (!set_groups(user) || ::setgid(user.gid()) != 0 || ::setuid(user.uid()) != 0) {
+    return fail_errno("cannot become uid {}", user.uid());
+  }
+  return {};
+}
+
+Result<Fd> open_without_links(const std::string& root, const std::string& path, int flags, mode_t mode) {
+  const Fd directory = TRY(open_file(root, O_PATH | O_DIRECTORY));
+  const open_how how{
+      .flags = static_cast<uint64_t>(flags | O_CLOEXEC), .mode = mode, .resolve = RESOLVE_NO_SYMLINKS};
+  const std::string relative = "./" + path;
+  Fd fd(static_cast<int>(::syscall(SYS_openat2, directory.get(), relative.c_str(), &how, sizeof how)));
+  if (!fd && errno == ELOOP) return Error{path + " now leads through a symbolic link", ELOOP};
+  if (!fd) return fail_errno("cannot open {}", path);
+  return fd;
+}
+
+}  // namespace gpurota::ckpt

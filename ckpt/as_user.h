@@ -1,0 +1,22 @@
+// Acting with a job owner's rights instead of root's.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "base/fd.h"
+#include "base/result.h"
+#include "proto/job.pb.h"
+
+namespace gpurota::ckpt {
+
+/// Runs `action` with the user's effective ids and groups. Only for a process with one thread.
+Result<> as_user(const proto::User& user, const std::function<Result<>()>& action);
+
+/// Takes on the user's ids and groups for good.
+Result<> become_user(const proto::User& user);
+
+/// Opens `path` below the directory `root`, and fails with ELOOP if any part of it is a symbolic link.
+Result<Fd> open_without_links(const std::string& root, const std::string& path, int flags, mode_t mode = 0);
+
+}  // namespace gpurota::ckpt

@@ -1,0 +1,217 @@
+#include "ckpt/criu.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/files.h"
+#include "base/install.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "ckpt/held_files.h"
+#include "ckpt/procfs.h"
+#include "proto/stored.h"
+
+namespace gpurota::ckpt {
+
+using Kind = Setback::Kind;
+
+namespace {
+
+constexpr std::string_view kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+constexpr std::pair kOldestVersion{4, 1};
+constexpr const char* kHookVariable = "GPUROTA_RESTORE_WORK";
+constexpr int kLogSlot = 3;
+constexpr int kStatusSlot = 4;
+constexpr int kLockSlot = 5;
+
+std::vector<std::string> criu_command(const std::string& program) {
+  const std::string home = parent_of(program);
+  if (!path_exists(home + "/ld.so") || !path_exists(home + "/lib")) return {program};
+  return {home + "/ld.so", "--library-path", home + "/lib", program};
+}
+
+SpawnOptions common_options(const CriuTask& task, const std::string& verb, const std::string& image) {
+  SpawnOptions options{.argv = task.command,
+                       .environment = std::vector{fmt::format("PATH={}", kSystemPath)},
+                       .descriptors = {{kLockSlot, task.lock}}};
+  // --libdir names a directory with no plugins in it.
+  options.argv.insert(options.argv.end(),
+                      {verb, "--no-default-config", "--libdir", task.work, "--images-dir", image,
+                       "--work-dir", task.work, "--log-file", verb + ".log", "-v2", "--manage-cgroups=ignore",
+                       "--ext-mount-map", "auto", "--file-locks", "--tcp-close"});
+  return options;
+}
+
+/// CRIU's first error is the cause, and the rest follow from it.
+std::string first_error(const std::string& log) {
+  for (const std::string_view line : split(log, "\n")) {
+    const size_t error = line.find("Error (");
+    // Without CAP_SYS_RESOURCE it fails to raise its own limit, and carries on.
+    if (error == std::string_view::npos || line.find("RLIMIT_NOFILE") != std::string_view::npos) continue;
+    return std::string(trim(line.substr(line.find("):", error) + 2)));
+  }
+  return "it gave no reason";
+}
+
+/// `if_killed` is what it means for the job that CRIU did not get to tidy up.
+Attempt run_criu(const CriuTask& task, const SpawnOptions& options, const std::string& verb, Kind if_killed) {
+  const std::string log = fmt::format("{}/{}.log", task.work, verb);
+  TRY(remove_tree(log));
+  const auto output = run_program(options, task.timeout);
+  if (!output)
+    return Setback(output.error().os_code == 0 ? if_killed : Kind::kPassing, output.error().message);
+  if (output->exit_code == 0) return {};
+  if (output->exit_code > 128) {
+    return Setback(if_killed, fmt::format("CRIU was killed by signal {}", output->exit_code - 128));
+  }
+  return Setback(Kind::kLasting, fmt::format("CRIU failed: {} (see {})",
+                                             first_error(read_file(log).value_or("") + output->text), log));
+}
+
+Result<std::string> external_key(pid_t init, int descriptor) {
+  struct stat status {};
+  const auto mount = proc_field(proc_path(init, fmt::format("fdinfo/{}", descriptor)), "mnt_id");
+  if (!mount || ::stat(proc_path(init, fmt::format("fd/{}", descriptor)).c_str(), &status) != 0) {
+    return fail("the job's init has ended");
+  }
+  return fmt::format("file[{:x}:{:x}]", parse_number<unsigned>(*mount).value_or(0), status.st_ino);
+}
+
+/// Reading another user's limits takes CAP_SYS_RESOURCE, which root often lacks in a container, or else that
+/// user's real ids. CRIU stays root by its effective ids.
+std::function<bool()> borrow_ids_if_needed(const proto::User& owner, pid_t init) {
+  rlimit limit{};
+  if (::prlimit(init, RLIMIT_NOFILE, nullptr, &limit) == 0) return nullptr;
+  return [uid = owner.uid(), gid = owner.gid()] {
+    return ::setresgid(gid, 0, 0) == 0 && ::setresuid(uid, 0, 0) == 0;
+  };
+}
+
+Result<> publish(const std::string& draft, const std::string& image, const proto::ImageManifest& manifest) {
+  for (const std::string& name : TRY(list_directory(draft)))
+    TRY(sync_path(fmt::format("{}/{}", draft, name)));
+  TRY(proto::save_message(draft + "/manifest", manifest));
+  if (::rename(draft.c_str(), image.c_str()) != 0) return fail_errno("cannot create {}", image);
+  return sync_path(parent_of(image));
+}
+
+Result<> check_restored_job(const std::string& work) {
+  const char* init = std::getenv("CRTOOLS_INIT_PID");
+  const char* image = std::getenv("CRTOOLS_IMAGE_DIR");
+  if (init == nullptr || image == nullptr) return fail("CRIU did not say what it restored");
+  const std::string owner_bytes = TRY(read_file(work + "/owner"));
+  const proto::User owner = TRY(proto::parse_message<proto::User>(owner_bytes));
+  const proto::ImageManifest manifest = TRY(read_manifest(image));
+  return verify_restored_files(manifest, owner, parse_number<pid_t>(init).value_or(0));
+}
+
+}  // namespace
+
+Result<Criu> find_criu(const std::string& preferred) {
+  auto program = find_program(preferred.empty() ? installed_path("lib/criu/criu") : preferred, kSystemPath);
+  if (!program && !preferred.empty()) return fail("there is no program {}", preferred);
+  if (!program) program = find_program("criu", kSystemPath);
+  if (!program) return fail("CRIU is not installed");
+  Criu criu{.command = criu_command(TRY(absolute_path(*program)))};
+  SpawnOptions ask{.argv = criu.command, .environment = std::vector<std::string>()};
+  ask.argv.emplace_back("--version");
+  const ProgramOutput output = TRY(run_program(ask, Seconds(30)));
+  const auto words = split(output.text, " \n");
+  if (words.size() < 2 || words[0] != "Version:")
+    return fail("{} does not run: {}", *program, trim(output.text));
+  criu.version = words[1];
+  const auto parts = split(criu.version, ".-");
+  const auto part = [&](size_t i) { return i < parts.size() ? parse_number<int>(parts[i]).value_or(0) : 0; };
+  if (std::pair(part(0), part(1)) < kOldestVersion)
+    return fail("{} is only version {}", *program, criu.version);
+  return criu;
+}
+
+Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& pids, const std::string& log_path) {
+  proto::ImageManifest manifest;
+  manifest.set_log_path(log_path);
+  manifest.set_log_key(TRY(external_key(init, kLogDescriptor)));
+  manifest.set_status_key(TRY(external_key(init, kStatusDescriptor)));
+  list_held_files(open_files(init, pids), manifest);
+
+  const std::string draft = task.image + ".draft";
+  TRY(remove_tree(draft));
+  TRY(make_directories(draft, 0700));
+  TRY(make_directories(task.work, 0700));
+  SpawnOptions options = common_options(task, "dump", draft);
+  options.argv.insert(
+      options.argv.end(),
+      {"--tree", std::to_string(init), "--leave-running", "--freeze-cgroup", task.cgroup, "--link-remap",
+       "--ghost-limit", "1G", "--external", manifest.log_key(), "--external", manifest.status_key()});
+  options.prepare = borrow_ids_if_needed(task.owner, init);
+  // CRIU injects code into the job, and one that is killed may leave that behind.
+  Attempt setback = run_criu(task, options, "dump", Kind::kLost);
+  if (!setback) {
+    if (const auto published = publish(draft, task.image, manifest); !published) setback = published.error();
+  }
+  (void)remove_tree(draft);
+  return setback;
+}
+
+Result<proto::ImageManifest> read_manifest(const std::string& image) {
+  return proto::load_message<proto::ImageManifest>(image + "/manifest");
+}
+
+Attempt restore(const CriuTask& task, const proto::ImageManifest& manifest, RestoreHandover handover,
+                pid_t& init) {
+  if (const auto intact = check_held_files(manifest, task.owner); !intact) {
+    return Setback(Kind::kLasting, intact.error().message);
+  }
+  const std::string root = task.work + "/root";
+  const std::string pid_file = task.work + "/pid";
+  const std::string objection = task.work + "/objection";
+  TRY(make_directories(root, 0700));
+  TRY(remove_tree(pid_file));
+  TRY(remove_tree(objection));
+  TRY(replace_file(task.work + "/owner", task.owner.SerializeAsString()));
+
+  SpawnOptions options = common_options(task, "restore", task.image);
+  options.argv.insert(options.argv.end(),
+                      {"--restore-detached", "--root", root, "--pidfile", pid_file, "--action-script",
+                       installed_path("bin/gpurota-supervisor"), "--inherit-fd",
+                       fmt::format("fd[{}]:{}", kLogSlot, manifest.log_key()), "--inherit-fd",
+                       fmt::format("fd[{}]:{}", kStatusSlot, manifest.status_key())});
+  options.descriptors.insert(options.descriptors.end(),
+                             {{kLogSlot, handover.log}, {kStatusSlot, handover.status}});
+  set_variable(*options.environment, kHookVariable, task.work);
+  // The job inherits CRIU's cgroup, and with it the device filter. CRIU wants its root to be a mount of its
+  // own, which is made in a namespace that ends with CRIU.
+  const std::string join = task.cgroup + "/cgroup.procs";
+  options.prepare = [&] {
+    const Fd file(::open(join.c_str(), O_WRONLY | O_CLOEXEC));
+    return ::write(file.get(), "0", 1) == 1 && ::unshare(CLONE_NEWNS) == 0 &&
+           ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+           ::mount("/", root.c_str(), nullptr, MS_BIND, nullptr) == 0;
+  };
+  if (Attempt setback = run_criu(task, options, "restore", Kind::kPassing)) {
+    setback->message = read_file(objection).value_or(setback->message);
+    return setback;
+  }
+  const std::string pid = TRY(read_file(pid_file));
+  init = parse_number<pid_t>(trim(pid)).value_or(0);
+  return {};
+}
+
+bool is_restore_hook() { return std::getenv(kHookVariable) != nullptr; }
+
+int run_restore_hook() {
+  const char* work = std::getenv(kHookVariable);
+  const char* stage = std::getenv("CRTOOLS_SCRIPT_ACTION");
+  if (work == nullptr || stage == nullptr) return 1;
+  if (std::string_view(stage) != "post-restore") return 0;
+  const auto checked = check_restored_job(work);
+  if (!checked) (void)replace_file(std::string(work) + "/objection", checked.error().message);
+  return checked ? 0 : 1;
+}
+
+}  // namespace gpurota::ckpt

@@ -1,0 +1,62 @@
+// The store rung: CRIU, run on a job that is already parked, and so without its CUDA plugin.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "base/units.h"
+#include "ckpt/setback.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/job.pb.h"
+
+namespace gpurota::ckpt {
+
+struct Criu {
+  /// The program, behind its own loader if it came with one.
+  std::vector<std::string> command;
+  std::string version;
+};
+
+/// `preferred` if it is given; else the CRIU that came with gpurota, else the system's. It must be 4.1 or
+/// later.
+Result<Criu> find_criu(const std::string& preferred);
+
+/// What a dump and a restore have in common.
+struct CriuTask {
+  std::vector<std::string> command;
+  proto::User owner;
+  /// The job's cgroup directory.
+  std::string cgroup;
+  /// The image's directory.
+  std::string image;
+  /// A private directory for CRIU's log and its other leavings.
+  std::string work;
+  Seconds timeout;
+  /// CRIU keeps this open for as long as it runs, even if its parent dies.
+  int lock = -1;
+};
+
+/// Writes a durable image of a frozen job, which stays as it is. The image appears whole or not at all.
+[[nodiscard]] Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& pids,
+                           const std::string& log_path);
+
+Result<proto::ImageManifest> read_manifest(const std::string& image);
+
+struct RestoreHandover {
+  /// The job's log, opened as its owner, and its status file.
+  int log = -1;
+  int status = -1;
+};
+
+/// Brings the job back in `task.cgroup`, and sets `init`, which is then an orphan. CRIU calls the supervisor
+/// at each of its stages, so that program's `main` must begin with `is_restore_hook`.
+[[nodiscard]] Attempt restore(const CriuTask& task, const proto::ImageManifest& manifest,
+                              RestoreHandover handover, pid_t& init);
+
+bool is_restore_hook();
+/// Returns the exit code. Anything but 0 makes CRIU kill the job before it has run.
+int run_restore_hook();
+
+}  // namespace gpurota::ckpt

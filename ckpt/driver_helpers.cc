@@ -1,0 +1,67 @@
+#include "ckpt/driver_helpers.h"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/install.h"
+#include "proto/framing.h"
+
+namespace gpurota::ckpt {
+
+namespace {
+
+/// cuInit takes many seconds on a large host without persistence mode.
+constexpr Seconds kStartDeadline{120};
+
+}  // namespace
+
+DriverHelpers::~DriverHelpers() {
+  for (const Helper& helper : idle_) helper.process.signal(SIGKILL);
+}
+
+Result<proto::DriverReply> DriverHelpers::call(const proto::DriverRequest& request, Seconds deadline) {
+  Helper helper = TRY(take());
+  auto reply = ask(helper, request, deadline);
+  if (reply) {
+    const std::lock_guard lock(mutex_);
+    idle_.push_back(std::move(helper));
+  }
+  return reply;
+}
+
+Result<DriverHelpers::Helper> DriverHelpers::take() {
+  for (const std::lock_guard lock(mutex_); !idle_.empty();) {
+    Helper helper = std::move(idle_.back());
+    idle_.pop_back();
+    if (!helper.process.ended()) return helper;
+  }
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return fail_errno("cannot create a socket for the driver helper");
+  }
+  Fd ours(ends[0]);
+  Fd theirs(ends[1]);
+  // Detached, because one that is stuck in the kernel could never be reaped.
+  Process process = TRY(spawn({.argv = {installed_path("bin/gpurota-driver-helper")},
+                               .descriptors = {{STDIN_FILENO, theirs.get()}},
+                               .detached = true}));
+  theirs.reset();
+  Helper helper{std::move(process), std::move(ours)};
+  TRY(ask(helper, {}, kStartDeadline));
+  return helper;
+}
+
+Result<proto::DriverReply> DriverHelpers::ask(const Helper& helper, const proto::DriverRequest& request,
+                                              Seconds deadline) {
+  (void)proto::send_message(helper.socket.get(), request);
+  auto reply = proto::receive_message<proto::DriverReply>(helper.socket.get(), deadline);
+  if (reply && reply->error().empty()) return reply;
+  helper.process.signal(SIGKILL);
+  if (reply) return Error{reply->error()};
+  if (reply.error().os_code != ETIMEDOUT) return fail("the driver helper died");
+  return Error{fmt::format("the driver did not answer within {}", format_duration(deadline)), ETIMEDOUT};
+}
+
+}  // namespace gpurota::ckpt

@@ -1,0 +1,45 @@
+// CRIU reopens a job's files by path, as root. These checks see to it that the job gains nothing by that.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "proto/checkpoint.pb.h"
+#include "proto/job.pb.h"
+
+namespace gpurota::ckpt {
+
+/// The job's own tmpfs, which travels inside its image.
+constexpr std::string_view kJobTmpfs = "/dev/shm";
+
+/// In a job's init, the descriptors that the supervisor opened for it. CRIU is handed these two files.
+constexpr int kLogDescriptor = 1;
+constexpr int kStatusDescriptor = 3;
+
+struct OpenFile {
+  pid_t pid = 0;
+  /// Without the " (deleted)" that /proc adds.
+  proto::HeldFile file;
+  struct stat status {};
+  /// Its name has been removed, so CRIU has to make that name again for a moment.
+  bool unlinked = false;
+};
+
+/// What `pids` hold by name, except for the files that CRIU is handed. Needs root.
+std::vector<OpenFile> open_files(pid_t init, const std::vector<pid_t>& pids);
+
+/// Adds to `manifest` those of `files` that somebody could replace while the job is stored.
+void list_held_files(const std::vector<OpenFile>& files, proto::ImageManifest& manifest);
+
+/// Before a restore: names the first file that has gone, changed length, or is out of the owner's reach.
+Result<> check_held_files(const proto::ImageManifest& manifest, const proto::User& owner);
+
+/// After CRIU has opened everything and before the job runs: fails unless each file that the job now holds
+/// is at the path that it had, and the owner could open it there. A swap after the first check ends here.
+Result<> verify_restored_files(const proto::ImageManifest& manifest, const proto::User& owner, pid_t init);
+
+}  // namespace gpurota::ckpt

@@ -1,0 +1,179 @@
+#include "ckpt/obstacles.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "ckpt/as_user.h"
+#include "ckpt/held_files.h"
+#include "ckpt/procfs.h"
+
+namespace gpurota::ckpt {
+
+namespace {
+
+using Finding = std::optional<std::string>;
+/// By inode, the process that holds each socket.
+using Sockets = std::map<std::string, pid_t, std::less<>>;
+
+Sockets sockets_of(const std::vector<pid_t>& pids) {
+  constexpr std::string_view kPrefix = "socket:[";
+  Sockets sockets;
+  for (const pid_t pid : pids) {
+    for (const auto& [number, target] : descriptors_of(pid)) {
+      if (target.starts_with(kPrefix))
+        sockets[target.substr(kPrefix.size(), target.size() - kPrefix.size() - 1)] = pid;
+    }
+  }
+  return sockets;
+}
+
+/// {holder, name} for each of these Unix sockets that has one. An abstract name starts with @.
+std::vector<std::pair<pid_t, std::string>> unix_names(const Sockets& sockets) {
+  constexpr size_t kInode = 6;
+  std::vector<std::pair<pid_t, std::string>> names;
+  if (sockets.empty()) return names;
+  const std::string table = read_file("/proc/net/unix").value_or("");
+  for (const std::string_view line : split(table, "\n")) {
+    const auto words = split(line, " ");
+    const auto holder = words.size() > kInode + 1 ? sockets.find(words[kInode]) : sockets.end();
+    if (holder == sockets.end()) continue;
+    names.emplace_back(holder->second, line.substr(words[kInode].end() - line.begin() + 1));
+  }
+  return names;
+}
+
+/// Connections to the outside come back closed, which clients cope with. One inside the job would too.
+Finding inner_connection(const Sockets& sockets) {
+  constexpr size_t kInode = 9;
+  if (sockets.size() < 2) return std::nullopt;
+  const std::string table =
+      read_file("/proc/net/tcp").value_or("") + read_file("/proc/net/tcp6").value_or("");
+  std::map<std::pair<std::string_view, std::string_view>, pid_t> ends;
+  // By port alone, since one end may be IPv4 and the other IPv6.
+  const auto port = [](std::string_view address) { return address.substr(address.find(':') + 1); };
+  for (const std::string_view line : split(table, "\n")) {
+    const auto words = split(line, " ");
+    const auto holder = words.size() > kInode ? sockets.find(words[kInode]) : sockets.end();
+    if (holder == sockets.end()) continue;
+    if (const auto peer = ends.find({port(words[2]), port(words[1])}); peer != ends.end()) {
+      return fmt::format("{} has a TCP connection to {}, which a store would close",
+                         describe_process(holder->second), describe_process(peer->second));
+    }
+    ends[{port(words[1]), port(words[2])}] = holder->second;
+  }
+  return std::nullopt;
+}
+
+/// Whether only root can change what `directory` refers to.
+bool is_fixed(const std::string& directory) {
+  struct stat self {};
+  struct stat parent {};
+  if (directory == "/") return true;
+  const std::string above = parent_of(directory);
+  if (::lstat(directory.c_str(), &self) != 0 || ::lstat(above.c_str(), &parent) != 0) return false;
+  const bool shut = (parent.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  const bool sticky = (parent.st_mode & S_ISVTX) != 0 && self.st_uid == 0;
+  return S_ISDIR(self.st_mode) && parent.st_uid == 0 && (shut || sticky) && is_fixed(above);
+}
+
+/// Whether root can make and remove `path` at a restore without being led somewhere else by a link.
+bool safe_to_recreate(const StoreSubject& job, const std::string& path) {
+  if (job.owner == 0) return true;
+  if (!path.starts_with('/') || path.find("/..") != std::string::npos) return false;
+  if (!path.starts_with(std::string(kJobTmpfs) + "/")) return is_fixed(parent_of(path));
+  const auto directory = open_without_links(proc_path(job.init, "root"), parent_of(path), O_PATH);
+  return directory || directory.error().os_code == ENOENT;
+}
+
+/// Shared memory that /proc shows with a name, though it never had one.
+bool is_anonymous(const OpenFile& open, dev_t anonymous_device) {
+  return open.status.st_dev == anonymous_device || open.file.path() == "/anon_hugepage" ||
+         open.file.path() == "/[aio]";
+}
+
+dev_t anonymous_device() {
+  const Fd memory(::memfd_create("probe", MFD_CLOEXEC));
+  struct stat status {};
+  ::fstat(memory.get(), &status);
+  return status.st_dev;
+}
+
+Finding file_obstacle(const StoreSubject& job) {
+  const dev_t anonymous = anonymous_device();
+  for (const OpenFile& open : open_files(job.init, job.pids)) {
+    const std::string& path = open.file.path();
+    if (job.device_directory && path.starts_with(*job.device_directory + "/nvidia")) {
+      return fmt::format("{} still has {} open, as a child forked without the shim or a user of NVML does",
+                         describe_process(open.pid), path);
+    }
+    if (is_anonymous(open, anonymous) || path.starts_with("/proc/")) continue;
+    const bool inside = path.starts_with(std::string(kJobTmpfs) + "/");
+    const bool other_name =
+        open.unlinked ? open.status.st_nlink > 0 : path.find("/.nfs") != std::string::npos;
+    if ((other_name && !inside) || (open.unlinked && !safe_to_recreate(job, path))) {
+      return fmt::format("{} has the deleted file {} open; keep such files in $TMPDIR",
+                         describe_process(open.pid), path);
+    }
+  }
+  return std::nullopt;
+}
+
+Finding process_obstacle(pid_t pid, pid_t init) {
+  if (nested_pids(pid).size() > 2) return describe_process(pid) + " is in a nested PID namespace";
+  for (const char* kind : {"ns/mnt", "ns/user", "ns/net"}) {
+    const auto own = read_link(proc_path(pid, kind));
+    const auto jobs = read_link(proc_path(init, kind));
+    if (own && jobs && *own != *jobs)
+      return describe_process(pid) + " has namespaces of its own, as in a container";
+  }
+  for (const Descriptor& descriptor : descriptors_of(pid)) {
+    if (descriptor.target == "anon_inode:[io_uring]") return describe_process(pid) + " has an io_uring open";
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string> park_obstacle(const std::vector<pid_t>& pids) {
+  // PyTorch maps the NCCL library whether or not it is used. A communicator shows by these names.
+  std::vector<pid_t> ranks;
+  for (const auto& [pid, name] : unix_names(sockets_of(pids))) {
+    if (name.find("/nccl-socket-") != std::string::npos) ranks.push_back(pid);
+  }
+  for (const pid_t pid : pids) {
+    for (const Mapping& mapping : mappings_of(pid)) {
+      if (mapping.path.starts_with("/dev/shm/nccl-")) ranks.push_back(pid);
+    }
+  }
+  // A rank's forked children inherit those names, and are not ranks.
+  const std::vector<pid_t> holders = ranks;
+  std::erase_if(ranks, [&](pid_t pid) {
+    return std::count(holders.begin(), holders.end(), read_process_stat(pid).value_or({}).parent) > 0;
+  });
+  const auto other =
+      std::find_if(ranks.begin(), ranks.end(), [&](pid_t pid) { return pid != ranks.front(); });
+  if (other == ranks.end()) return std::nullopt;
+  return fmt::format("{} and {} are NCCL ranks, which the driver cannot checkpoint",
+                     describe_process(ranks.front()), describe_process(*other));
+}
+
+std::optional<std::string> store_obstacle(const StoreSubject& job) {
+  for (const pid_t pid : job.pids) {
+    if (Finding finding = process_obstacle(pid, job.init)) return finding;
+  }
+  const Sockets sockets = sockets_of(job.pids);
+  for (const auto& [pid, name] : unix_names(sockets)) {
+    if (name.starts_with('@') || safe_to_recreate(job, name)) continue;
+    return fmt::format("{} has a socket at {}; keep sockets in $TMPDIR", describe_process(pid), name);
+  }
+  if (Finding finding = inner_connection(sockets)) return finding;
+  return file_obstacle(job);
+}
+
+}  // namespace gpurota::ckpt

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "base/result.h"
+
+namespace gpurota::ckpt {
+
+/// Why a rung was not reached, and where that leaves the job.
+struct Setback {
+  enum class Kind {
+    /// The job is as it was, and another try may work.
+    kPassing,
+    /// The same, once other jobs have given up some host memory.
+    kShortOfMemory,
+    /// The job is as it was, and another try is useless until something about it changes.
+    kLasting,
+    /// The job's processes cannot go on.
+    kLost,
+  };
+
+  Setback(Kind how, std::string why) : kind(how), message(std::move(why)) {}
+  /// An ordinary error changes nothing, which lets TRY return one.
+  Setback(const Error& error) : kind(Kind::kPassing), message(error.message) {}
+
+  Kind kind;
+  std::string message;
+};
+
+/// Empty on success.
+using Attempt = std::optional<Setback>;
+
+}  // namespace gpurota::ckpt

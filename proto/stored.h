@@ -1,0 +1,33 @@
+// Messages kept in files. Each has a `version` field, and no release reads a version above its own.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/files.h"
+#include "proto/framing.h"
+
+namespace gpurota::proto {
+
+/// Raised only for a change that an older release would misread.
+constexpr uint32_t kStoredVersion = 1;
+
+template <class Message>
+Result<> save_message(const std::string& path, Message message) {
+  message.set_version(kStoredVersion);
+  return replace_file(path, message.SerializeAsString());
+}
+
+template <class Message>
+Result<Message> load_message(const std::string& path) {
+  const std::string bytes = TRY(read_file(path));
+  auto message = parse_message<Message>(bytes);
+  if (!message || message->version() == 0) return fail("{} is damaged", path);
+  if (message->version() > kStoredVersion) {
+    return fail("{} has format {}, from a later release; this one reads up to {}", path, message->version(),
+                kStoredVersion);
+  }
+  return message;
+}
+
+}  // namespace gpurota::proto
