@@ -1,0 +1,136 @@
+#include "agent/agent.h"
+
+#include <csignal>
+#include <cstdlib>
+
+#include "agent/client_server.h"
+#include "agent/diagnosis.h"
+#include "agent/job_steps.h"
+#include "agent/job_store.h"
+#include "agent/jobs.h"
+#include "agent/sandbox/process_tree.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/unix_socket.h"
+#include "proto/names.h"
+
+namespace gpurota::agent {
+
+namespace {
+
+Result<Fd> claim_state(const Config& config) {
+  TRY(make_directories(config.state_directory, 0755));
+  auto lock = try_lock(config.state_directory + "/lock");
+  if (!lock && lock.error().os_code == EWOULDBLOCK)
+    return fail("an agent is already running in {}", config.state_directory);
+  return lock;
+}
+
+/// Also ends whatever is left in there: a trial job, or a supervisor with nothing to do.
+Result<> remove_cgroups(const Host& host) {
+  const auto own = host.find_cgroup();
+  if (!own || !path_exists(own->path())) return {};
+  TRY(kill_all(*own));
+  return own->remove();
+}
+
+/// The parts, and how each reaches the others.
+class Agent {
+ public:
+  Agent(const Host& host, proto::HostRecord record, Fd listener)
+      : leader_(
+            loop_, host.config, std::move(record),
+            {.hello = [this, &host] { return hello(host); },
+             .on_assignment = [this](const proto::Assignment& assignment) { jobs_.assign(assignment); },
+             .on_response = [this](const proto::ForwardedResponse& response) { clients_.deliver(response); },
+             .on_lost = [this] { clients_.leader_lost(); }}),
+        jobs_(loop_, host, [this](const proto::JobReport& report) { send(report); }),
+        clients_(loop_, host, std::move(listener), leader_),
+        signals_(loop_.on_signals({SIGTERM, SIGINT}, [this] { loop_.stop(); })) {}
+
+  [[noreturn]] void run(std::vector<proto::JobRecord> records) {
+    jobs_.adopt(std::move(records));
+    leader_.start();
+    loop_.run();
+    log::info("stopping; jobs run on");
+    // Steps under way are taken up again by the next agent, exactly as after a crash.
+    std::_Exit(0);
+  }
+
+ private:
+  [[nodiscard]] proto::Hello hello(const Host& host) const {
+    proto::Hello hello;
+    hello.set_version(proto::kProtocolVersion);
+    *hello.mutable_host() = host.info;
+    for (proto::JobReport& report : jobs_.reports()) *hello.add_jobs() = std::move(report);
+    return hello;
+  }
+
+  void send(const proto::JobReport& report) {
+    proto::AgentMessage message;
+    *message.mutable_report() = report;
+    leader_.send(message);
+  }
+
+  EventLoop loop_;
+  LeaderLink leader_;
+  Jobs jobs_;
+  ClientServer clients_;
+  Subscription signals_;
+};
+
+}  // namespace
+
+Error serve(const Config& config) {
+  const Fd lock = TRY(claim_state(config));
+  proto::HostRecord record = TRY(LeaderLink::load_record(config));
+  Host host(config);
+  if (host.info.gpus().empty() && !config.gpus.empty()) return {host.no_gpus};
+  std::vector<proto::JobRecord> jobs = TRY(load_records(host));
+  *host.info.mutable_diagnosis() = diagnose(host);
+  for (const proto::Check& check : host.info.diagnosis().checks()) {
+    if (!check.ok())
+      log::warn("{}: {}, so {}; {}", check.name(), check.detail(), check.consequence(), check.remedy());
+  }
+  TRY(make_directories(parent_of(config.socket), 0755));
+  Fd listener = TRY(listen_unix(config.socket, 0666));
+  Agent agent(host, std::move(record), std::move(listener));
+  TRY(replace_file(config.state_directory + "/pid", fmt::format("{}\n", ::getpid()), 0644));
+  log::info("serving {} with {} GPUs and {} jobs", config.name, host.info.gpus_size(), jobs.size());
+  agent.run(std::move(jobs));
+}
+
+Result<> print_diagnosis(Config config) {
+  const char* base = std::getenv("TMPDIR");
+  const TempDirectory state =
+      TRY(TempDirectory::create(fmt::format("{}/gpurota-doctor-", base != nullptr ? base : "/tmp")));
+  config.state_directory = TRY(absolute_path(state.path()));
+  const Host host(config);
+  const proto::Diagnosis diagnosis = diagnose(host);
+  TRY(remove_cgroups(host));
+  return write_all(STDOUT_FILENO, proto::frame(diagnosis.SerializeAsString()));
+}
+
+Result<> end_jobs(const Config& config) {
+  const Fd lock = TRY(claim_state(config));
+  const Host host(config);
+  // A dump or a restore may be under way, and must not be waited for.
+  if (const auto supervisors = host.supervisors()) TRY(kill_all(*supervisors));
+  for (proto::JobRecord& job : TRY(load_records(host))) {
+    if (proto::has_ended(job.status().state())) continue;
+    const JobDirectory directory = directory_of(host, job.status().job());
+    if (has_processes(job) && job.ending() == proto::ENDING_NONE && directory.read_exit()) {
+      job.set_step(proto::STEP_REAP);
+    } else {
+      cancel_at_once(job, "the cluster was taken down");
+    }
+    const Outcome outcome = run_step(host, directory, job);
+    if (outcome.setback) return fail("job {}: {}", job.status().job(), outcome.setback->message);
+    finish_step(job, outcome, {.host = config.name}, read_clocks());
+    TRY(save_record(host, job, read_clocks()));
+    TRY(remove_tree(directory.images()));
+  }
+  return remove_cgroups(host);
+}
+
+}  // namespace gpurota::agent

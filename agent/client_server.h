@@ -1,0 +1,46 @@
+// Serves the command line on the agent's socket: learns from the kernel who is asking, and passes the
+// request on to the leader.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "agent/host.h"
+#include "agent/leader_link.h"
+#include "proto/connection.h"
+
+namespace gpurota::agent {
+
+class ClientServer {
+ public:
+  ClientServer(EventLoop& loop, const Host& host, Fd listener, LeaderLink& leader);
+
+  void deliver(const proto::ForwardedResponse& forwarded);
+  /// Tells everyone who waits for the leader to ask again.
+  void leader_lost();
+
+ private:
+  struct Client {
+    std::shared_ptr<proto::Connection> connection;
+    proto::User user;
+    /// A client has one request at a time with the leader, whose ticket is the client's key.
+    bool with_leader = false;
+    bool awaits_diagnosis = false;
+  };
+
+  void accept(Fd socket);
+  void receive(uint64_t key, const std::string& payload);
+  void disconnect(uint64_t key);
+  void diagnose_for(Client& client);
+
+  EventLoop& loop_;
+  const Host& host_;
+  LeaderLink& leader_;
+  std::map<uint64_t, Client> clients_;
+  std::map<uid_t, size_t> connections_;
+  uint64_t last_key_ = 0;
+  bool diagnosing_ = false;
+  proto::Listener listener_;
+};
+
+}  // namespace gpurota::agent

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/units.h"
+
+namespace gpurota::agent {
+
+struct Config {
+  std::string state_directory = "/var/lib/gpurota/agent";
+  std::string name;
+  std::string socket = "/run/gpurota/agent.sock";
+  std::string leader;
+  bool allow_root = false;
+
+  /// Holds nvidia0, nvidia1 and so on.
+  std::string device_directory = "/dev";
+  /// The UUIDs of the GPUs to give out; all of them if empty.
+  std::vector<std::string> gpus;
+  std::optional<size_t> max_gpus;
+
+  /// Put at the front of each job's LD_LIBRARY_PATH.
+  std::string job_library_path;
+  /// NAME=VALUE entries that every job gets.
+  std::vector<std::string> job_environment;
+
+  std::string criu;
+  /// The names of checks whose subject is not to be used, even where it works.
+  std::set<std::string> without;
+  /// How long a pause or a park waits for a job's queued work.
+  Seconds lock_timeout{30};
+  /// A park may not leave the host with less.
+  Bytes min_free_memory = mebibytes(512);
+};
+
+}  // namespace gpurota::agent

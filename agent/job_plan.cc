@@ -1,0 +1,255 @@
+// Chooses a job's next step: the preemption ladder, the window and the time limit.
+
+#include <algorithm>
+
+#include "agent/job_logic.h"
+#include "agent/job_record.h"
+#include "proto/names.h"
+
+namespace gpurota::agent {
+
+namespace {
+
+using Wake = std::optional<Seconds>;
+
+/// A preempted job that cannot be parked in this many tries is requeued.
+constexpr uint32_t kParkTries = 3;
+/// One for each form of GPU pairs.
+constexpr uint32_t kMoveTries = 2;
+constexpr Seconds kGrantRetry{1};
+
+Wake earlier(Wake a, Wake b) { return a && b ? std::min(a, b) : (a ? a : b); }
+
+class Planner {
+ public:
+  Planner(proto::JobRecord& job, const Facts& facts, const Now& now)
+      : job_(job), status_(*job.mutable_status()), order_(job.assignment()), facts_(facts), now_(now) {}
+
+  Wake next() {
+    note_binding();
+    if (job_.step() != proto::STEP_NONE) return std::nullopt;
+    if (proto::has_ended(state())) {
+      take_incarnation();
+      return answer();
+    }
+    const bool cancelled = is_unsettled(job_) && order_.goal() == proto::GOAL_CANCEL;
+    if (cancelled && job_.ending() != proto::ENDING_CANCEL && !facts_.processes_gone) return cancel();
+    if (job_.ending() != proto::ENDING_NONE || facts_.processes_gone) return go_on_ending();
+    if (status_.holds_gpus() && !in_stint(job_)) return go_on_starting();
+    if (time_left() && *time_left() <= Seconds(0)) {
+      return warn(proto::ENDING_TIMEOUT,
+                  "it reached its time limit of " + format_duration(Seconds(spec().time_limit_s())));
+    }
+    const Wake retry = is_unsettled(job_) ? pursue_goal() : std::nullopt;
+    return job_.step() == proto::STEP_NONE ? earlier(retry, keep_watch()) : std::nullopt;
+  }
+
+ private:
+  [[nodiscard]] proto::JobState state() const { return status_.state(); }
+  [[nodiscard]] const proto::JobSpec& spec() const { return order_.spec(); }
+
+  [[nodiscard]] std::optional<Seconds> time_left() const {
+    if (!in_stint(job_) || spec().time_limit_s() <= 0) return std::nullopt;
+    return Seconds(spec().time_limit_s() - status_.ran_s()) - stint_time(job_, now_);
+  }
+
+  [[nodiscard]] Wake backing_off() const {
+    return now_.monotonic.count() < job_.retry_at() ? Wake(job_.retry_at()) : std::nullopt;
+  }
+
+  /// A step for the assignment.
+  Wake start(proto::Step step) {
+    start_unasked(step);
+    serve_assignment();
+    return std::nullopt;
+  }
+
+  void serve_assignment() {
+    job_.set_step_revision(order_.revision());
+    job_.set_step_goal(order_.goal());
+  }
+
+  Wake start_unasked(proto::Step step) {
+    if (step == proto::STEP_DUMP) job_.set_dumps(job_.dumps() + 1);
+    job_.set_step(step);
+    job_.set_step_revision(0);
+    job_.set_step_goal(proto::GOAL_UNKNOWN);
+    return std::nullopt;
+  }
+
+  Wake answer() {
+    settle(job_, order_.revision());
+    return std::nullopt;
+  }
+
+  Wake decline(const Refusing& refusing) {
+    refuse(job_, order_.revision(), facts_, refusing);
+    return std::nullopt;
+  }
+
+  /// A grant that was overtaken before the job could use it counts as taken up and given back.
+  void take_incarnation() { status_.set_incarnation(std::max(status_.incarnation(), order_.incarnation())); }
+
+  /// Until some job has moved on this driver, a move is risked only where an image makes failure harmless.
+  void note_binding() {
+    const bool suspended = state() == proto::STATE_PARKED || state() == proto::STATE_STORED;
+    const bool safe = facts_.moves_proven || job_.image_is_current() || can_be_stored(job_, facts_.abilities);
+    const bool movable = job_.parked().processes().empty() ||
+                         (facts_.abilities.move() && safe && job_.move_failures() < kMoveTries);
+    // Without the filter, its GPUs are named in its environment.
+    status_.set_bound_to_gpus(suspended && !(job_.confinement().device_filter() && movable));
+    status_.clear_former_gpus();
+    if (!suspended) return;
+    for (const proto::GpuUse& use : job_.parked().gpus()) status_.add_former_gpus(use.gpu());
+  }
+
+  Wake keep_watch() {
+    if (facts_.memory_wanted && can_be_stored(job_, facts_.abilities)) {
+      job_.set_cause("the host needed the memory that it held while parked");
+      return store(false);
+    }
+    if (!in_stint(job_)) return std::nullopt;
+    if (now_.monotonic.count() >= job_.inspect_at()) return start_unasked(proto::STEP_INSPECT);
+    return earlier(Seconds(job_.inspect_at()),
+                   time_left() ? Wake(now_.monotonic + *time_left()) : std::nullopt);
+  }
+
+  Wake warn(proto::Ending ending, const std::string& cause) {
+    Seconds grace = spec().has_grace_s() ? Seconds(spec().grace_s()) : proto::kDefaultGrace;
+    // The long grace is for saving state that will be used again, on GPU time that is paid for.
+    if (ending != proto::ENDING_REQUEUE || job_.window_s() <= 0)
+      grace = std::min(grace, proto::kUnallocatedGrace);
+    const double kill_at = (now_.monotonic + grace).count();
+    const bool warned = job_.ending() != proto::ENDING_NONE;
+    job_.set_kill_at(warned ? std::min(kill_at, job_.kill_at()) : kill_at);
+    job_.set_ending(ending);
+    job_.set_cause(cause);
+    return warned ? go_on_ending() : start_unasked(proto::STEP_WARN);
+  }
+
+  Wake cancel() {
+    take_incarnation();
+    if (in_stint(job_)) return warn(proto::ENDING_CANCEL, order_.reason());
+    cancel_at_once(job_, order_.reason());
+    return std::nullopt;
+  }
+
+  Wake go_on_ending() {
+    if (const Wake later = backing_off()) return later;
+    if (facts_.processes_gone || now_.monotonic.count() >= job_.kill_at())
+      return start_unasked(proto::STEP_REAP);
+    return Seconds(job_.kill_at());
+  }
+
+  /// A start is seen through before any later assignment is looked at.
+  Wake go_on_starting() {
+    if (state() == proto::STATE_PARKED) {
+      const bool risky = must_move(job_) && !facts_.moves_proven && !job_.image_is_current();
+      start_unasked(risky ? proto::STEP_DUMP : proto::STEP_UNPARK);
+    } else {
+      if (state() == proto::STATE_PENDING) *job_.mutable_confinement() = facts_.confinement;
+      job_.set_life(job_.life() + 1);
+      start_unasked(state() == proto::STATE_PENDING ? proto::STEP_LAUNCH : proto::STEP_RESTORE);
+    }
+    if (order_.goal() == proto::GOAL_RUN && order_.incarnation() == status_.incarnation()) serve_assignment();
+    return std::nullopt;
+  }
+
+  Wake pursue_goal() {
+    if (order_.goal() == proto::GOAL_RUN) return run();
+    take_incarnation();
+    switch (order_.goal()) {
+      case proto::GOAL_YIELD:
+        return in_stint(job_) ? yield() : answer();
+      case proto::GOAL_PAUSE:
+        return state() == proto::STATE_RUNNING ? start(proto::STEP_PAUSE) : answer();
+      case proto::GOAL_PARK:
+      case proto::GOAL_STORE:
+        return suspend();
+      default:
+        return decline({"handled as the leader asks", "the agent is from an earlier release"});
+    }
+  }
+
+  Wake run() {
+    if (order_.incarnation() <= status_.incarnation()) {
+      return state() == proto::STATE_PAUSED ? start(proto::STEP_UNPAUSE) : answer();
+    }
+    if (in_stint(job_)) return decline({"given GPUs", "it still holds others", kGrantRetry});
+    take_incarnation();
+    if (!facts_.cannot_grant.empty()) return decline({"started", facts_.cannot_grant, kGrantRetry});
+    const auto& former = status_.former_gpus();
+    if (status_.bound_to_gpus() &&
+        !std::is_permutation(former.begin(), former.end(), order_.gpus().begin(), order_.gpus().end())) {
+      return decline({"resumed", "it can continue only on the GPUs that it left"});
+    }
+    status_.set_holds_gpus(true);
+    *job_.mutable_gpus() = order_.gpus();
+    job_.set_window_s(order_.window_s());
+    *job_.mutable_acquired() = moment_of(now_);
+    return go_on_starting();
+  }
+
+  [[nodiscard]] std::optional<std::string> why_not_park() const {
+    if (!facts_.abilities.park()) return "this host cannot park jobs (`gpurota doctor` says why)";
+    if (const proto::Obstacle* obstacle = obstacle_to(job_, proto::STATE_PARKED)) return obstacle->cause();
+    return std::nullopt;
+  }
+
+  Wake yield() {
+    if (const Seconds left = Seconds(job_.window_s()) - stint_time(job_, now_); left > Seconds(0)) {
+      return decline({"preempted", "it is protected for another " + format_duration(left), left});
+    }
+    if (spec().on_preempt() == proto::ON_PREEMPT_CANCEL) return warn(proto::ENDING_CANCEL, order_.reason());
+    if (spec().on_preempt() == proto::ON_PREEMPT_REQUEUE) return warn(proto::ENDING_REQUEUE, order_.reason());
+    std::optional<std::string> hindrance = why_not_park();
+    if (!hindrance && job_.park_failures() >= kParkTries) hindrance = job_.cause();
+    if (hindrance) {
+      return warn(proto::ENDING_REQUEUE,
+                  fmt::format("{}; it could not be parked: {}", order_.reason(), *hindrance));
+    }
+    if (const Wake later = backing_off()) return later;
+    job_.set_cause(order_.reason());
+    return start(proto::STEP_PARK);
+  }
+
+  Wake suspend() {
+    const bool to_store = order_.goal() == proto::GOAL_STORE;
+    if (!has_processes(job_)) return answer();
+    if (to_store && !(facts_.abilities.store() && job_.confinement().namespaces())) {
+      return decline({"stored", "this host cannot store jobs (`gpurota doctor` says why)"});
+    }
+    job_.set_cause(order_.reason());
+    if (!in_stint(job_)) return to_store ? store(true) : answer();
+    if (const auto hindrance = why_not_park()) return decline({to_store ? "stored" : "parked", *hindrance});
+    return start(proto::STEP_PARK);
+  }
+
+  Wake store(bool asked) {
+    if (!job_.image_is_current()) return asked ? start(proto::STEP_DUMP) : start_unasked(proto::STEP_DUMP);
+    job_.set_ending(proto::ENDING_STORE);
+    job_.set_kill_at(0);
+    return asked ? start(proto::STEP_REAP) : start_unasked(proto::STEP_REAP);
+  }
+
+  proto::JobRecord& job_;
+  proto::JobReport& status_;
+  const proto::Assignment& order_;
+  const Facts& facts_;
+  const Now& now_;
+};
+
+}  // namespace
+
+std::optional<Seconds> plan(proto::JobRecord& job, const Facts& facts, const Now& now) {
+  return Planner(job, facts, now).next();
+}
+
+void cancel_at_once(proto::JobRecord& job, const std::string& reason) {
+  job.set_ending(proto::ENDING_CANCEL);
+  job.set_kill_at(0);
+  job.set_cause(reason);
+  job.set_step(proto::STEP_REAP);
+}
+
+}  // namespace gpurota::agent

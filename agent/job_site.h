@@ -1,0 +1,49 @@
+// One job as it exists on this host: its processes, their confinement, and its gate.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/gate.h"
+#include "agent/host.h"
+#include "agent/job_directory.h"
+#include "ckpt/job_processes.h"
+
+namespace gpurota::agent {
+
+/// Keeps nothing: each call finds the job afresh from its directory, as a restarted agent would.
+class JobSite {
+ public:
+  JobSite(const Host& host, const JobDirectory& directory, const proto::JobRecord& job)
+      : host_(host), directory_(directory), job_(job) {}
+
+  [[nodiscard]] std::unique_ptr<ckpt::JobProcesses> processes() const;
+  /// Waits up to `timeout` for its init to end.
+  [[nodiscard]] bool has_ended(Seconds timeout = {}) const;
+
+  /// Makes its cgroup, if it is to have one.
+  Result<> prepare() const;
+  /// Lets it open these GPUs and no others.
+  Result<> allow_gpus(const std::vector<std::string>& gpus) const;
+  /// Sets its share of the host, plus room for the GPU memory that it holds in host memory.
+  Result<> limit(Bytes parked) const;
+  /// Kills its processes, and removes its cgroup and its kit.
+  Result<> clear() const;
+
+  [[nodiscard]] Result<Gate> gate() const;
+  /// A job can break its own gate, and gains nothing by that, so a failure is only logged.
+  void set_gate(bool opened) const;
+
+  [[nodiscard]] std::vector<proto::Obstacle> obstacles(bool parked) const;
+
+ private:
+  [[nodiscard]] std::optional<Cgroup> cgroup() const;
+
+  const Host& host_;
+  const JobDirectory& directory_;
+  const proto::JobRecord& job_;
+};
+
+}  // namespace gpurota::agent

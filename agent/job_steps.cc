@@ -1,0 +1,333 @@
+#include "agent/job_steps.h"
+
+#include <algorithm>
+
+#include "agent/job_environment.h"
+#include "agent/job_record.h"
+#include "agent/job_site.h"
+#include "agent/sandbox/process_tree.h"
+#include "agent/supervisor/init_contract.h"
+#include "agent/supervisor_client.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "ckpt/park.h"
+#include "ckpt/procfs.h"
+#include "proto/framing.h"
+
+namespace gpurota::agent {
+
+namespace {
+
+using ckpt::Attempt;
+using ckpt::Setback;
+using Kind = Setback::Kind;
+
+/// CRIU may take this long, plus the time to move the host's whole memory at the rate of a poor disk.
+constexpr Seconds kCriuAllowance{120};
+constexpr double kSlowestDiskBytesPerSecond = 50e6;
+/// How long the driver may take to notice that a process has died.
+constexpr Seconds kGpuRelease{2};
+constexpr Seconds kCrashReport{1};
+
+class StepRunner {
+ public:
+  StepRunner(const Host& host, const JobDirectory& directory, const proto::JobRecord& job)
+      : host_(host), directory_(directory), job_(job), site_(host, directory, job) {}
+
+  Outcome run() {
+    outcome_.at = read_clocks();
+    outcome_.setback = dispatch();
+    return std::move(outcome_);
+  }
+
+ private:
+  Attempt dispatch() {
+    switch (job_.step()) {
+      case proto::STEP_LAUNCH:
+        return unless_it_fails(launch());
+      case proto::STEP_RESTORE:
+        return unless_it_fails(restore());
+      case proto::STEP_PAUSE:
+        return pause();
+      case proto::STEP_UNPAUSE:
+        site_.set_gate(true);
+        return {};
+      case proto::STEP_PARK:
+        return park();
+      case proto::STEP_UNPARK:
+        return unpark();
+      case proto::STEP_DUMP:
+        return dump();
+      case proto::STEP_WARN:
+        return warn();
+      case proto::STEP_REAP:
+        return reap();
+      default:
+        return inspect();
+    }
+  }
+
+  [[nodiscard]] std::vector<std::string> granted() const { return {job_.gpus().begin(), job_.gpus().end()}; }
+
+  [[nodiscard]] Result<ckpt::ParkTools> park_tools() const {
+    if (!host_.nvml) return host_.nvml.error();
+    return ckpt::ParkTools{*host_.nvml, host_.mover, host_.memory};
+  }
+
+  Attempt unless_it_fails(Attempt start) {
+    if (!start) return start;
+    if (const auto cleared = site_.clear(); !cleared) return Setback(Kind::kLost, cleared.error().message);
+    return start;
+  }
+
+  [[nodiscard]] Result<proto::SupervisorRequest> request() const {
+    proto::SupervisorRequest request;
+    request.set_step(job_.step());
+    request.set_life(job_.life());
+    *request.mutable_spec() = job_.assignment().spec();
+    *request.mutable_confinement() = job_.confinement();
+    if (job_.step() == proto::STEP_LAUNCH) return request;
+    if (!host_.criu) return host_.criu.error();
+    request.mutable_criu()->Assign(host_.criu->command.begin(), host_.criu->command.end());
+    request.set_image(job_.step() == proto::STEP_DUMP ? job_.dumps() : job_.image());
+    request.set_timeout_s(kCriuAllowance.count() +
+                          static_cast<double>(host_.info.memory_bytes()) / kSlowestDiskBytesPerSecond);
+    return request;
+  }
+
+  [[nodiscard]] Attempt ask(const proto::SupervisorRequest& request) const {
+    return ask_supervisor(directory_, host_.supervisors(), request);
+  }
+
+  Attempt launch() {
+    TRY(site_.prepare());
+    TRY(site_.allow_gpus(granted()));
+    TRY(site_.limit({}));
+    proto::SupervisorRequest launching = TRY(request());
+    const auto environment = job_environment(job_, host_.config, directory_.kit(job_.confinement()));
+    launching.mutable_spec()->mutable_environment()->Assign(environment.begin(), environment.end());
+    if (Attempt setback = ask(launching)) return setback;
+    let_run();
+    return {};
+  }
+
+  void let_run() {
+    outcome_.at = read_clocks();
+    site_.set_gate(true);
+  }
+
+  Attempt pause() {
+    const auto drain = [&]() -> Result<> {
+      Gate gate = TRY(site_.gate());
+      TRY(gate.close());
+      std::vector<pid_t> live;
+      for (const pid_t pid : site_.processes()->pids()) {
+        if (const auto nested = ckpt::nested_pids(pid); !nested.empty()) live.push_back(nested.back());
+      }
+      return gate.wait_drained(live, host_.config.lock_timeout);
+    };
+    const Result<> drained = drain();
+    if (drained || site_.has_ended()) return {};
+    site_.set_gate(true);
+    return drained.error();
+  }
+
+  /// What an interrupted park of this same stint had found, or else just the job's GPUs.
+  [[nodiscard]] proto::ParkedState park_so_far() const {
+    proto::ParkedState state;
+    if (state.ParseFromString(read_file(directory_.parking()).value_or("")) && state.incarnation() == stint())
+      return state;
+    state.Clear();
+    state.set_incarnation(stint());
+    for (const std::string& gpu : job_.gpus()) state.add_gpus()->set_gpu(gpu);
+    return state;
+  }
+
+  [[nodiscard]] uint64_t stint() const { return job_.status().stints().rbegin()->incarnation(); }
+
+  Attempt park() {
+    const ckpt::ParkTools tools = TRY(park_tools());
+    proto::ParkedState& state = outcome_.parked = park_so_far();
+    if (state.processes().empty()) {
+      outcome_.obstacles = site_.obstacles(false);
+      for (const proto::Obstacle& obstacle : *outcome_.obstacles) {
+        if (obstacle.rung() == proto::STATE_PARKED) return Setback(Kind::kLasting, obstacle.cause());
+      }
+    }
+    site_.set_gate(false);
+    Attempt setback = ckpt::park(tools, *site_.processes(), state, [&]() -> Result<> {
+      outcome_.at = read_clocks();
+      TRY(site_.limit(ckpt::total_used(state)));
+      return replace_file(directory_.parking(), state.SerializeAsString());
+    });
+    if (setback && setback->kind == Kind::kLost) return setback;
+    if (Attempt crash = check_for_crash(state, !setback)) return crash;
+    if (const auto exit = directory_.read_exit()) {
+      outcome_.exit_code = exit->code;
+      (void)site_.processes()->thaw();
+      return {};
+    }
+    if (setback) {
+      (void)remove_tree(directory_.parking());
+      (void)site_.limit({});
+      site_.set_gate(job_.status().state() == proto::STATE_RUNNING);
+      return setback;
+    }
+    shut_out();
+    outcome_.obstacles = site_.obstacles(true);
+    return {};
+  }
+
+  /// It is frozen, so this only guards against its being thawed by mistake.
+  void shut_out() const {
+    if (const auto denied = site_.allow_gpus({}); !denied) log::warn("{}", denied.error().message);
+  }
+
+  /// A driver call can kill its target. If the job dies of a signal just then, that was not its own doing.
+  Attempt check_for_crash(const proto::ParkedState& state, bool frozen) {
+    const auto job = site_.processes();
+    std::vector<pid_t> alive = job->pids();
+    std::transform(alive.begin(), alive.end(), alive.begin(), ckpt::pid_in_job);
+    const auto lives = [&](pid_t pid) { return std::count(alive.begin(), alive.end(), pid) > 0; };
+    if (std::all_of(state.processes().begin(), state.processes().end(), lives)) return {};
+    (void)job->thaw();
+    if (!site_.has_ended(kCrashReport) && frozen) (void)job->freeze();
+    const auto exit = directory_.read_exit();
+    if (!exit || exit->code <= 128) return {};
+    return Setback(Kind::kLost, fmt::format("it died of signal {} during a checkpoint call of the driver",
+                                            exit->code - 128));
+  }
+
+  /// While no move has succeeded, each failure is followed by the other form.
+  [[nodiscard]] ckpt::PairForm pair_form() const {
+    return host_.moves.proven().value_or(job_.move_failures() % 2 == 0 ? ckpt::PairForm::kVisible
+                                                                       : ckpt::PairForm::kPermutation);
+  }
+
+  [[nodiscard]] ckpt::GpuPairs pairs(ckpt::PairForm form) const {
+    if (!must_move(job_)) return {};
+    std::vector<std::string> former;
+    for (const proto::GpuUse& use : job_.parked().gpus()) former.push_back(use.gpu());
+    return ckpt::pair_gpus(former, granted(), host_.all_uuids(), form);
+  }
+
+  Attempt unpark() {
+    const ckpt::ParkTools tools = TRY(park_tools());
+    const auto job = site_.processes();
+    const ckpt::PairForm form = pair_form();
+    const ckpt::GpuPairs moves = pairs(form);
+    const auto put_back = [&]() -> Attempt {
+      TRY(ckpt::check_room(tools, *job, job_.parked(), moves));
+      TRY(site_.allow_gpus(granted()));
+      outcome_.thawed = true;
+      Attempt setback = ckpt::unpark(tools, *job, job_.parked(), moves);
+      outcome_.move_refused = setback && !moves.empty();
+      return setback ? setback : check_for_crash(job_.parked(), false);
+    };
+    if (Attempt setback = put_back()) {
+      if (const auto frozen = job->freeze(); !frozen)
+        log::warn("job {}: {}", job_.status().job(), frozen.error().message);
+      shut_out();
+      return setback;
+    }
+    if (!moves.empty() && !site_.has_ended()) host_.moves.prove(form);
+    let_run();
+    (void)site_.limit({});
+    return {};
+  }
+
+  Attempt dump() {
+    // While an earlier agent's dump is under way, the job holds CRIU's own files and cannot be judged.
+    if (directory_.read_life().value_or(proto::Life()).dumping() != job_.dumps()) {
+      TRY(site_.processes()->freeze());
+      outcome_.obstacles = site_.obstacles(true);
+      if (!outcome_.obstacles->empty()) return Setback(Kind::kLasting, outcome_.obstacles->front().cause());
+    }
+    return ask(TRY(request()));
+  }
+
+  Attempt restore() {
+    TRY(site_.prepare());
+    if (!job_.parked().processes().empty()) {
+      const ckpt::ParkTools tools = TRY(park_tools());
+      TRY(ckpt::check_room(tools, *site_.processes(), job_.parked(), pairs(pair_form())));
+    }
+    TRY(site_.allow_gpus(granted()));
+    TRY(site_.limit(ckpt::total_used(job_.parked())));
+    return ask(TRY(request()));
+  }
+
+  Attempt warn() {
+    const auto init = directory_.find_init();
+    if (const auto exit = directory_.read_exit()) outcome_.exit_code = exit->code;
+    if (!init || outcome_.exit_code) return {};
+    const proto::JobSpec& spec = job_.assignment().spec();
+    // A paused job needs its GPU to save its state.
+    site_.set_gate(true);
+    init->signal(warning_notice());
+    signal_all(*site_.processes(), spec.has_signal() ? spec.signal() : SIGTERM, init->pid());
+    return {};
+  }
+
+  Attempt reap() {
+    const bool by_itself = site_.has_ended();
+    TRY(site_.clear());
+    outcome_ = read_remains(directory_);
+    if (!by_itself) outcome_.at = read_clocks();
+    if (job_.status().holds_gpus()) wait_until([&] { return !dead_process_on_gpus(); }, kGpuRelease);
+    prune_images();
+    return {};
+  }
+
+  [[nodiscard]] bool dead_process_on_gpus() const {
+    return host_.nvml && std::any_of(job_.gpus().begin(), job_.gpus().end(), [&](const std::string& gpu) {
+             const auto listed = host_.nvml->compute_processes(gpu).value_or({});
+             return std::any_of(listed.begin(), listed.end(),
+                                [](const auto& p) { return !ckpt::is_alive(p.pid); });
+           });
+  }
+
+  Attempt inspect() {
+    // This also mends a page that the job has damaged.
+    site_.set_gate(job_.status().state() == proto::STATE_RUNNING);
+    outcome_.obstacles = site_.obstacles(false);
+    prune_images();
+    return {};
+  }
+
+  /// The record that names the one to keep is already durable.
+  void prune_images() const {
+    for (const std::string& name : list_directory(directory_.images()).value_or({})) {
+      if (parse_number<uint64_t>(name) != job_.image()) (void)remove_tree(directory_.images() + "/" + name);
+    }
+  }
+
+  const Host& host_;
+  const JobDirectory& directory_;
+  const proto::JobRecord& job_;
+  JobSite site_;
+  Outcome outcome_;
+};
+
+}  // namespace
+
+Now read_clocks() { return {unix_now(), monotonic_now()}; }
+
+Outcome run_step(const Host& host, const JobDirectory& directory, const proto::JobRecord& job) {
+  return StepRunner(host, directory, job).run();
+}
+
+Outcome read_remains(const JobDirectory& directory) {
+  Outcome remains{.at = read_clocks()};
+  if (const auto exit = directory.read_exit()) {
+    // File times come from a clock that can be a tick behind.
+    constexpr double kTick = 0.01;
+    const double ago = std::max(0.0, remains.at.unix_time - exit->unix_time - kTick);
+    remains.exit_code = exit->code;
+    remains.at = {remains.at.unix_time - ago, remains.at.monotonic - Seconds(ago)};
+  }
+  return remains;
+}
+
+}  // namespace gpurota::agent

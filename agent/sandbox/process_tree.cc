@@ -1,0 +1,71 @@
+#include "agent/sandbox/process_tree.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/process.h"
+#include "ckpt/procfs.h"
+
+namespace gpurota::agent {
+
+namespace {
+
+constexpr Seconds kStopDeadline{30};
+/// Handles are opened this many at a time, to stay well inside the limit on descriptors.
+constexpr size_t kBatch = 256;
+
+}  // namespace
+
+std::vector<pid_t> ProcessTree::pids() const {
+  if (init_ == 0) return {};
+  const auto init = read_process_stat(init_);
+  if (init && init->start_ticks != start_ticks_) return {};
+  return ckpt::process_family(init_);
+}
+
+Result<> ProcessTree::freeze() const {
+  const auto stopped = [&] {
+    signal_all(*this, SIGSTOP);
+    const std::vector<pid_t> members = pids();
+    return std::all_of(members.begin(), members.end(), [](pid_t pid) {
+      const auto stat = read_process_stat(pid);
+      return !stat || std::string_view("TtZ").find(stat->state) != std::string_view::npos;
+    });
+  };
+  if (wait_until(stopped, kStopDeadline)) return {};
+  return fail("its processes did not stop within {}", format_duration(kStopDeadline));
+}
+
+Result<> ProcessTree::thaw() const {
+  // A job that was never stopped is spared the signal.
+  const std::vector<pid_t> members = pids();
+  const auto stopped = [](pid_t pid) { return read_process_stat(pid).value_or({}).state == 'T'; };
+  if (std::any_of(members.begin(), members.end(), stopped)) signal_all(*this, SIGCONT);
+  return {};
+}
+
+void signal_all(const ckpt::JobProcesses& job, int signal, pid_t except) {
+  const std::vector<pid_t> pids = job.pids();
+  for (size_t first = 0; first < pids.size(); first += kBatch) {
+    std::vector<Process> handles;
+    for (size_t i = first; i < std::min(first + kBatch, pids.size()); ++i) {
+      if (auto process = Process::open(pids[i]); process && pids[i] != except)
+        handles.push_back(*std::move(process));
+    }
+    const std::vector<pid_t> still = job.pids();
+    for (const Process& process : handles) {
+      if (std::find(still.begin(), still.end(), process.pid()) != still.end()) process.signal(signal);
+    }
+  }
+}
+
+Result<> kill_all(const ckpt::JobProcesses& job) {
+  const auto empty = [&] {
+    signal_all(job, SIGKILL);
+    return job.pids().empty();
+  };
+  if (wait_until(empty, kStopDeadline)) return {};
+  return fail("its processes did not die within {}", format_duration(kStopDeadline));
+}
+
+}  // namespace gpurota::agent

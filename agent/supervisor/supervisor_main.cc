@@ -1,0 +1,166 @@
+// gpurota-supervisor: the parent of one job. It launches, dumps and restores the job when the agent asks, one
+// request at a time, and finishes what it has begun even if the agent dies. All that it knows is in the job's
+// directory, so it leaves when the job has no process, and another takes its place if it is killed.
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cstdio>
+
+#include "agent/job_directory.h"
+#include "agent/sandbox/cgroup.h"
+#include "agent/sandbox/process_tree.h"
+#include "agent/supervisor/launch.h"
+#include "agent/supervisor/supervisor_contract.h"
+#include "ckpt/criu.h"
+#include "proto/stored.h"
+
+namespace gpurota::agent {
+namespace {
+
+using ckpt::Attempt;
+using ckpt::Setback;
+
+constexpr Seconds kRequestDeadline{10};
+
+class Supervisor {
+ public:
+  explicit Supervisor(JobDirectory directory) : directory_(std::move(directory)) {}
+
+  void run() {
+    if (!wait_readable(kSupervisorListener, kRequestDeadline) && !directory_.find_init()) return;
+    do {
+      if (wait_readable(kSupervisorListener, {}))
+        serve(Fd(::accept4(kSupervisorListener, nullptr, nullptr, SOCK_CLOEXEC)));
+    } while (await_request());
+  }
+
+ private:
+  /// False once the job has ended.
+  bool await_request() {
+    const auto init = directory_.find_init();
+    if (init) {
+      std::array<pollfd, 2> watched{
+          {{.fd = init->fd(), .events = POLLIN}, {.fd = kSupervisorListener, .events = POLLIN}}};
+      ::poll(watched.data(), watched.size(), -1);
+    }
+    const bool alive = init && !init->ended();
+    while (::waitpid(-1, nullptr, WNOHANG) > 0) {
+    }
+    return alive;
+  }
+
+  void serve(const Fd& agent) {
+    const auto request = proto::receive_message<proto::SupervisorRequest>(agent.get(), kRequestDeadline);
+    if (!request) return;
+    proto::SupervisorReply reply;
+    if (const Attempt setback = carry_out(*request)) {
+      reply.set_error(setback->message);
+      reply.set_lost(setback->kind == Setback::Kind::kLost);
+      reply.set_needs_owner(setback->kind == Setback::Kind::kLasting);
+    }
+    (void)proto::send_message(agent.get(), reply);
+  }
+
+  Attempt carry_out(const proto::SupervisorRequest& request) {
+    if (request.version() > proto::kProtocolVersion) return fail("its supervisor is from an earlier release");
+    if (request.step() == proto::STEP_DUMP) return dump(request);
+    if (const auto life = directory_.read_life(); life && life->number() == request.life() && life->ready())
+      return {};
+    TRY(clear_away(request));
+    TRY(remove_tree(directory_.status()));
+    const Fd status = TRY(open_file(directory_.status(), O_WRONLY | O_APPEND | O_CREAT));
+    proto::Life life;
+    life.set_number(request.life());
+    life.set_boot_id(boot_id());
+    Attempt setback =
+        request.step() == proto::STEP_LAUNCH ? launch(request, status, life) : restore(request, status, life);
+    life.set_ready(true);
+    if (const auto saved = setback ? Result<>() : proto::save_message(directory_.life(), life); !saved) {
+      setback = saved.error();
+    }
+    if (setback) (void)clear_away(request);
+    return setback;
+  }
+
+  /// Ends whatever a launch or restore that did not complete has left, so that there are never two copies.
+  Result<> clear_away(const proto::SupervisorRequest& request) {
+    if (const std::string& cgroup = request.confinement().cgroup(); !cgroup.empty())
+      return kill_all(Cgroup(cgroup));
+    const proto::Life life = directory_.read_life().value_or(proto::Life());
+    return kill_all(ProcessTree(life.pid(), life.start_ticks()));
+  }
+
+  static Result<> identify(pid_t init, proto::Life& life) {
+    life.set_pid(init);
+    life.set_start_ticks(TRY(read_process_stat(init)).start_ticks);
+    return {};
+  }
+
+  Attempt launch(const proto::SupervisorRequest& request, const Fd& status, proto::Life& life) {
+    const auto log = open_log(request.spec(), request.spec().output(), true);
+    if (!log) return Setback(Setback::Kind::kLasting, log.error().message);
+    life.set_log_path(log->path);
+    return agent::launch(directory_, request, {log->file.get(), status.get()}, [&](pid_t init) -> Result<> {
+      TRY(identify(init, life));
+      return proto::save_message(directory_.life(), life);
+    });
+  }
+
+  [[nodiscard]] ckpt::CriuTask criu_task(const proto::SupervisorRequest& request) const {
+    return {.command = {request.criu().begin(), request.criu().end()},
+            .owner = request.spec().owner(),
+            .cgroup = request.confinement().cgroup(),
+            .image = directory_.image(request.image()),
+            .work = directory_.criu_work(),
+            .timeout = Seconds(request.timeout_s()),
+            .lock = kSupervisorLock};
+  }
+
+  Attempt dump(const proto::SupervisorRequest& request) {
+    const ckpt::CriuTask task = criu_task(request);
+    if (path_exists(task.image)) return {};
+    auto life = directory_.read_life();
+    if (!life || !directory_.find_init()) return fail("its processes have ended");
+    life->set_dumping(request.image());
+    TRY(proto::save_message(directory_.life(), *life));
+    return ckpt::dump(task, life->pid(), Cgroup(task.cgroup).pids(), life->log_path());
+  }
+
+  Attempt restore(const proto::SupervisorRequest& request, const Fd& status, proto::Life& life) {
+    const ckpt::CriuTask task = criu_task(request);
+    const auto manifest = ckpt::read_manifest(task.image);
+    if (!manifest) return Setback(Setback::Kind::kLasting, manifest.error().message);
+    const auto log = open_log(request.spec(), manifest->log_path(), false);
+    if (!log) return Setback(Setback::Kind::kLasting, log.error().message);
+    life.set_log_path(log->path);
+    pid_t init = 0;
+    if (Attempt setback = ckpt::restore(task, *manifest, {log->file.get(), status.get()}, init))
+      return setback;
+    TRY(identify(init, life));
+    return {};
+  }
+
+  JobDirectory directory_;
+};
+
+}  // namespace
+}  // namespace gpurota::agent
+
+int main(int argc, char** argv) {
+  using namespace gpurota;
+  if (ckpt::is_restore_hook()) return ckpt::run_restore_hook();
+  if (argc != 2 || ::fcntl(agent::kSupervisorLock, F_SETFD, FD_CLOEXEC) != 0 ||
+      ::fcntl(agent::kSupervisorListener, F_SETFD, FD_CLOEXEC) != 0) {
+    std::fputs("gpurota-supervisor is started by gpurota-agent\n", stderr);
+    return 2;
+  }
+  // A restored job is an orphan once CRIU has left.
+  ::prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
+  agent::Supervisor(agent::JobDirectory(argv[1])).run();
+  return 0;
+}

@@ -1,0 +1,74 @@
+#include "agent/supervisor_client.h"
+
+#include "agent/supervisor/supervisor_contract.h"
+#include "base/files.h"
+#include "base/install.h"
+#include "base/unix_socket.h"
+#include "proto/framing.h"
+
+namespace gpurota::agent {
+
+namespace {
+
+/// A supervisor can leave, or be killed, between any two messages.
+constexpr int kMostTries = 3;
+/// On top of the time that CRIU may take: a launch can wait for a file server, and a dump has to be synced.
+constexpr Seconds kPatience{300};
+
+Result<Fd> start_supervisor(const JobDirectory& directory, const std::optional<Cgroup>& home) {
+  const Fd lock = TRY(try_lock(directory.lock()));
+  const Fd listener = TRY(listen_unix(directory.socket(), 0600));
+  Fd connection = TRY(connect_unix(directory.socket()));
+  TRY(spawn({.argv = {installed_path("bin/gpurota-supervisor"), directory.path()},
+             .descriptors = {{kSupervisorLock, lock.get()}, {kSupervisorListener, listener.get()}},
+             .detached = true,
+             .prepare = [join = home ? home->joiner() : nullptr] {
+               return ::chdir("/") == 0 && (!join || join());
+             }}));
+  return connection;
+}
+
+Result<Fd> reach_supervisor(const JobDirectory& directory, const std::optional<Cgroup>& home,
+                            Seconds timeout) {
+  Result<Fd> connection = Fd();
+  const auto settled = [&] {
+    if ((connection = connect_unix(directory.socket()))) return true;
+    connection = start_supervisor(directory, home);
+    return connection || connection.error().os_code != EWOULDBLOCK;
+  };
+  wait_until(settled, timeout);
+  return connection;
+}
+
+}  // namespace
+
+ckpt::Attempt ask_supervisor(const JobDirectory& directory, const std::optional<Cgroup>& home,
+                             proto::SupervisorRequest request) {
+  using Kind = ckpt::Setback::Kind;
+  request.set_version(proto::kProtocolVersion);
+  // Twice over, since an earlier agent's request may have to finish first.
+  const Seconds timeout = 2 * (Seconds(request.timeout_s()) + kPatience);
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    const Fd connection = TRY(reach_supervisor(directory, home, timeout));
+    (void)proto::send_message(connection.get(), request);
+    const auto reply = proto::receive_message<proto::SupervisorReply>(connection.get(), timeout);
+    if (!reply && reply.error().os_code == ETIMEDOUT)
+      return ckpt::Setback(Kind::kLost, "its supervisor does not answer");
+    if (!reply) continue;
+    if (reply->error().empty()) return {};
+    if (reply->lost()) return ckpt::Setback(Kind::kLost, reply->error());
+    return ckpt::Setback(reply->needs_owner() ? Kind::kLasting : Kind::kPassing, reply->error());
+  }
+  return fail("its supervisor keeps dying");
+}
+
+Result<> await_supervisor_end(const JobDirectory& directory, Seconds timeout) {
+  const auto free = [&] {
+    const auto lock = try_lock(directory.lock());
+    return lock || lock.error().os_code != EWOULDBLOCK;
+  };
+  if (wait_until(free, timeout)) return {};
+  return fail("its supervisor is still at work");
+}
+
+}  // namespace gpurota::agent
