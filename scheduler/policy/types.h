@@ -77,6 +77,8 @@ struct JobSpec {
   std::string required_host;
   /// Whether a job that is larger than any host may take several, as few as its size allows.
   bool may_span_hosts = false;
+  /// Whether it can go on from another host once preempted, so that moving it may put a host back together.
+  bool may_move = false;
 
   /// The minimum runtime. 0 is unallocated.
   Seconds window{};
@@ -147,6 +149,8 @@ struct Decision {
   /// How long the stint is protected once it has begun: 0 unless it is allocated.
   Seconds window{};
   JobId for_job = 0;
+  /// The preempted job is meant to go on at once on other hosts, where there is room for it.
+  bool move = false;
   /// For people, such as `job 7 of vision has the better claim: ...`.
   std::string reason;
 };

@@ -1,0 +1,152 @@
+// The account tree: entitlements, usage, caps, and what each account is still owed.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "scheduler/policy/budgets.h"
+#include "scheduler/policy/fair_tree.h"
+#include "scheduler/policy/job.h"
+#include "scheduler/policy/meter.h"
+#include "scheduler/policy/reports.h"
+
+namespace gpurota::policy {
+
+/// A sum of GPU weights that is exactly zero when it has no GPUs.
+struct Load {
+  int gpus = 0;
+  double weight = 0;
+
+  /// `sign` is 1 to add the job and -1 to take it away.
+  void add(const Job& job, int sign) {
+    gpus += sign * job.spec.gpus;
+    weight = gpus == 0 ? 0 : weight + sign * job.weight;
+  }
+};
+
+/// One user in one account.
+struct User {
+  int index = 0;
+  /// Allocated GPUs that it has or is being handed, without those that it is giving back.
+  Load granted;
+  int unallocated_gpus = 0;
+  /// `granted`, averaged over the last few turns up to `averaged_at`.
+  double average = 0;
+  Time averaged_at{};
+  int reservations = 0;
+  /// Its debug jobs that have GPUs, in any account.
+  int* debug_jobs = nullptr;
+};
+
+struct Account {
+  /// Allocated GPUs that its jobs have or are being handed, without those that they are giving back.
+  Load granted;
+  /// Its entitlement in GPUs at the charge rates.
+  double entitled = 0;
+  /// GPU-seconds that it was owed and did not get. Negative for what it took that others were owed.
+  double balance = 0;
+  /// What the search under way would take from it.
+  double picked = 0;
+  int rank = 0;
+  /// Whether a job that starts now is allocated, and whether one that is allocated stays so.
+  bool funded = false;
+  bool chargeable = false;
+
+  /// Allocated GPUs held, and GPUs of jobs with a window that wait or hold GPUs.
+  Load charged;
+  Load demand;
+  /// The rest of the windows granted here and below, and the rate at which it runs down.
+  double committed = 0;
+  Load committing;
+  int unallocated_gpus = 0;
+  /// Those of `unallocated_gpus` whose jobs have a window.
+  int demoted_gpus = 0;
+  int waiting_gpus = 0;
+  int waiting_debug_jobs = 0;
+  /// No later than any of its lanes' `next_look`.
+  Time next_look = kNever;
+  /// When the job at the head of its queue last started.
+  Time head_started = kLongAgo;
+  std::map<Shape, Lane> lanes;
+  std::vector<Job*> holders;
+  std::map<std::string, User> users;
+
+  std::string path;
+  int index = 0;
+  Account* parent = nullptr;
+  bool in_budgets = false;
+  bool leaf = false;
+  double share = 0;
+  double entitlement = 0;
+  std::optional<double> cap;
+  Meter used;
+  Meter owed;
+  double owed_rate = 0;
+  double owed_untaken = 0;
+  /// Owed less used, in the records that it was rebuilt from.
+  double restored = 0;
+};
+
+class Accounts {
+ public:
+  Accounts(const Budgets& budgets, Time now);
+
+  [[nodiscard]] const Budgets& budgets() const { return budgets_; }
+  void set_budgets(const Budgets& budgets);
+  /// The cluster's GPUs at the charge rates.
+  void set_capacity(double weight);
+
+  /// Makes it if need be: an account that the budgets lack can still have jobs and usage. Accounts stay at
+  /// their addresses for good.
+  Account& named(const std::string& path);
+  [[nodiscard]] Account* find(const std::string& path) const;
+  User& user(Account& account, const std::string& name);
+  /// Each after its parent, the root first.
+  [[nodiscard]] const std::vector<Account*>& all() const { return all_; }
+
+  /// Books the time up to `now`, in which nothing changed. True if a grant ended.
+  bool advance(Time now);
+  /// When the next grant ends.
+  [[nodiscard]] Time next_change() const { return next_change_; }
+
+  /// Changes the rate at which `account` and its ancestors use GPU time, from `at` on.
+  void charge(Account& account, double weight, Time at);
+  /// Counts (`sign` 1) or stops counting (-1) the rest of the job's window as used.
+  void commit(const Job& job, int sign);
+  void restore_usage(Account& account, double weight, Time from, Time to);
+  void restore_owed(const OwedRecord& record);
+  std::vector<OwedRecord> take_owed();
+
+  double used(Account& account) const { return account.used.total(lookback_); }
+  /// Brings `funded` and `chargeable` up to date.
+  void check_funding(Account& account) const;
+  [[nodiscard]] bool has_caps() const { return has_caps_; }
+  /// Brings each `rank` up to date. True if that took work.
+  bool rank();
+
+  [[nodiscard]] AccountFigures figures(Account& account) const;
+  [[nodiscard]] std::vector<AccountFigures> figures() const;
+
+ private:
+  void apply_budgets();
+  void book(Time until);
+  void add_own_figures(Account& account, AccountFigures& sum) const;
+  [[nodiscard]] AccountFigures tree_figures(Account& account) const;
+
+  Budgets budgets_;
+  Lookback lookback_;
+  Time next_change_ = kNever;
+  Time owed_taken_;
+  double capacity_ = 0;
+  bool has_caps_ = false;
+  bool ranked_ = false;
+  std::deque<Account> storage_;
+  std::vector<Account*> all_;
+  std::map<std::string, Account*> by_path_;
+  std::map<std::string, int> debug_jobs_;
+  std::vector<FairTreeNode> tree_;
+};
+
+}  // namespace gpurota::policy

@@ -1,0 +1,48 @@
+// Who has the better claim: a waiting job's standing, and when a running job must give way to it.
+#pragma once
+
+#include <string>
+
+#include "scheduler/policy/cluster.h"
+
+namespace gpurota::policy {
+
+/// Best first.
+enum class Tier { kDebug, kOwed, kSurplus, kUnallocated };
+
+struct Claim {
+  Job* job = nullptr;
+  Tier tier = Tier::kUnallocated;
+  /// See `level_of`.
+  double level = 0;
+  double user_level = 0;
+  /// The stint, in switching costs, that a job gets before it makes way for one that has had a turn already.
+  double long_stint_in_costs = 0;
+
+  [[nodiscard]] bool allocated() const { return tier != Tier::kUnallocated; }
+};
+
+/// How well `account` would be served with `gpus`, where 1 is its entitlement. Its balance counts as if it
+/// were to be settled over the next turns.
+double level_of(const Cluster& cluster, const Account& account, double gpus);
+/// The same among the users of one account, in GPUs.
+double user_level_of(const Cluster& cluster, User& user, double gpus);
+
+/// The tier that `job` has whatever its account's level: `kOwed` stands for `kSurplus` too.
+Tier class_tier(const Job& job);
+/// `at_head` says that no job of the account goes before it.
+Claim claim_of(const Cluster& cluster, Job& job, bool at_head);
+
+/// When `holder` is no longer protected, at the earliest. Later than now until it has begun.
+Time unprotected_at(const Cluster& cluster, const Job& holder);
+/// When `holder` must give way to `claim` if the accounts stand as they do now. Maybe `kNever`. Needs the
+/// accounts ranked.
+Time yields_at(const Cluster& cluster, const Claim& claim, const Job& holder);
+/// What preempting `holder` loses, in GPU-seconds, weighted by how good its own claim is.
+double harm_of(const Cluster& cluster, const Job& holder);
+
+/// Sentences for decisions.
+std::string why_starts(const Claim& claim);
+std::string why_yields(const Claim& claim, const Job& holder);
+
+}  // namespace gpurota::policy

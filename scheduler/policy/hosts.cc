@@ -1,0 +1,192 @@
+#include "scheduler/policy/hosts.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace gpurota::policy {
+namespace {
+
+GpuMask gpus_of_type(const HostSpec& host, const std::string& type) {
+  GpuMask gpus = 0;
+  for (size_t i = 0; i < host.gpus.size(); ++i) {
+    if (type.empty() || is_gpu_type(host.gpus[i].type, type)) gpus |= GpuMask{1} << i;
+  }
+  return gpus;
+}
+
+double weight_on(const Host& host, GpuMask gpus, const Budgets& budgets) {
+  if (budgets.charge_rates.empty()) return count(gpus);
+  double weight = 0;
+  for (; gpus != 0; gpus &= gpus - 1) {
+    const auto gpu = static_cast<size_t>(std::countr_zero(gpus));
+    weight += gpu < host.spec.gpus.size() ? budgets.charge_rate(host.spec.gpus[gpu].type) : 1;
+  }
+  return weight;
+}
+
+/// The most of `gpus` that `job` has the CPUs and memory to use on an empty `host`.
+int room_on(const Host& host, GpuMask gpus, const JobSpec& job) {
+  int room = std::min(count(gpus), job.gpus);
+  if (job.cpus == 0 && job.memory.count == 0) return room;
+  while (room > 0 && !host.needs_of(job, room).fit_in(host.resources())) --room;
+  return room;
+}
+
+}  // namespace
+
+void SeatList::add(const Seat& seat) {
+  seats.push_back(seat);
+  gpus |= seat.gpus;
+  by_size += seat.job->asks_by_size() ? 1 : 0;
+}
+
+void SeatList::remove(const Job& job) {
+  const auto seat = std::find_if(seats.begin(), seats.end(), [&](const Seat& s) { return s.job == &job; });
+  gpus &= ~seat->gpus;
+  by_size -= job.asks_by_size() ? 1 : 0;
+  seats.erase(seat);
+}
+
+Resources Host::needs_of(const JobSpec& job, int gpus) const {
+  const double of_job = static_cast<double>(gpus) / job.gpus;
+  const double of_host = gpus / std::max(static_cast<double>(spec.gpus.size()), 1.0);
+  const auto memory = static_cast<double>(job.memory.count);
+  return {job.cpus > 0 ? job.cpus * of_job : spec.cpus * of_host,
+          memory > 0 ? memory * of_job : resources().memory * of_host};
+}
+
+Hosts::Hosts() : types_(1) {}
+
+Host& Hosts::named(const std::string& name) {
+  Host*& host = by_name_[name];
+  if (host == nullptr) {
+    host = &storage_.emplace_back();
+    host->index = static_cast<int>(all_.size());
+    host->spec.name = name;
+    host->of_type.resize(types_.size());
+    all_.push_back(host);
+  }
+  return *host;
+}
+
+Host* Hosts::find(const std::string& name) const {
+  const auto found = by_name_.find(name);
+  return found == by_name_.end() ? nullptr : found->second;
+}
+
+void Hosts::update(Host& host, const HostSpec& spec, bool known, const Budgets& budgets) {
+  gpus_ -= count(host.usable);
+  weight_ -= host.weight;
+  host.spec = spec;
+  host.known = known;
+  if (host.spec.gpus.size() > kMaxHostGpus) host.spec.gpus.resize(kMaxHostGpus);
+  host.usable = 0;
+  for (size_t i = 0; i < host.spec.gpus.size(); ++i) {
+    if (known && spec.open && spec.gpus[i].available) host.usable |= GpuMask{1} << i;
+  }
+  for (size_t type = 0; type < types_.size(); ++type)
+    host.of_type[type] = gpus_of_type(host.spec, types_[type]);
+  host.weight = weight_on(host, host.usable, budgets);
+  gpus_ += count(host.usable);
+  weight_ += host.weight;
+}
+
+void Hosts::set_rates(const Budgets& budgets) {
+  weight_ = 0;
+  for (Host* host : all_) {
+    host->weight = weight_on(*host, host->usable, budgets);
+    weight_ += host->weight;
+  }
+}
+
+int Hosts::type_id(const std::string& gpu_type) {
+  const auto found = std::find(types_.begin(), types_.end(), gpu_type);
+  const auto id = static_cast<int>(found - types_.begin());
+  if (found == types_.end()) {
+    types_.push_back(gpu_type);
+    for (Host* host : all_) host->of_type.push_back(gpus_of_type(host->spec, gpu_type));
+  }
+  return id;
+}
+
+std::vector<int> Hosts::layout(const Job& job) const {
+  if (!job.spec.may_span_hosts || job.bound_to != nullptr || job.spec.gpus == 1) return {job.spec.gpus};
+  std::array<int, kMaxHostGpus + 1> hosts_with_room{};
+  for (const Host* host : all_) {
+    const GpuMask gpus = host->of_type[job.gpu_type];
+    if (host->known && room_on(*host, gpus, job.spec) == job.spec.gpus) return {job.spec.gpus};
+    ++hosts_with_room[room_on(*host, gpus & host->usable, job.spec)];
+  }
+  std::vector<int> parts;
+  int left = job.spec.gpus;
+  for (int room = kMaxHostGpus; room > 0; --room) {
+    for (int host = 0; host < hosts_with_room[room] && left > 0; ++host) {
+      parts.push_back(std::min(room, left));
+      left -= parts.back();
+    }
+  }
+  if (left > 0) parts.clear();
+  return parts;
+}
+
+std::optional<std::string> Hosts::impossible(const JobSpec& job) const {
+  if (!job.required_host.empty()) {
+    const Host* host = find(job.required_host);
+    if (host == nullptr || !host->known) return fmt::format("there is no host named {}", job.required_host);
+  }
+  const bool spans = job.may_span_hosts && job.required_host.empty();
+  int gpus = 0;
+  int room = 0;
+  Resources most;
+  for (const Host* host : all_) {
+    if (!host->known || (!job.required_host.empty() && host->spec.name != job.required_host)) continue;
+    const GpuMask matching = gpus_of_type(host->spec, job.gpu_type);
+    const int here = room_on(*host, matching, job);
+    gpus = spans ? gpus + count(matching) : std::max(gpus, count(matching));
+    room = spans ? room + here : std::max(room, here);
+    if (room >= job.gpus) return std::nullopt;
+    if (count(matching) >= (spans ? 1 : job.gpus)) {
+      most = {std::max(most.cpus, host->spec.cpus), std::max(most.memory, host->resources().memory)};
+    }
+  }
+  const std::string kind = job.gpu_type.empty() ? "" : job.gpu_type + " ";
+  const std::string where = !job.required_host.empty() ? job.required_host
+                            : spans                    ? "the cluster"
+                                                       : "the largest host";
+  if (gpus < job.gpus) {
+    return fmt::format("it asks for {} {}GPU{}, but {} has {}", job.gpus, kind, job.gpus == 1 ? "" : "s",
+                       where, gpus);
+  }
+  std::string asked = job.cpus > 0 ? fmt::format("{:g} CPUs", job.cpus) : "";
+  if (job.memory.count > 0) asked += (asked.empty() ? "" : " and ") + format_size(job.memory) + " of memory";
+  return fmt::format("it asks for {}, but a host with its GPUs has at most {:g} CPUs and {}", asked,
+                     most.cpus, format_size(Bytes{static_cast<uint64_t>(most.memory)}));
+}
+
+GpuMask mask_of(const std::vector<int>& gpus) {
+  GpuMask mask = 0;
+  for (const int gpu : gpus) {
+    if (gpu >= 0 && gpu < kMaxHostGpus) mask |= GpuMask{1} << gpu;
+  }
+  return mask;
+}
+
+Placement placement_of(const Seats& seats) {
+  Placement placement;
+  for (const Seat& seat : seats) {
+    HostGpus& part = placement.emplace_back(HostGpus{seat.host->spec.name, {}});
+    for (GpuMask gpus = seat.gpus; gpus != 0; gpus &= gpus - 1) part.gpus.push_back(std::countr_zero(gpus));
+  }
+  return placement;
+}
+
+double weight_of(const Seats& seats, const Budgets& budgets) {
+  double weight = 0;
+  for (const Seat& seat : seats) weight += weight_on(*seat.host, seat.gpus, budgets);
+  return weight;
+}
+
+}  // namespace gpurota::policy

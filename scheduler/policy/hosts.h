@@ -1,0 +1,85 @@
+// The hosts, and who holds, is promised or has reserved which of their GPUs.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "scheduler/policy/budgets.h"
+#include "scheduler/policy/job.h"
+
+namespace gpurota::policy {
+
+/// The seats of one kind on a host.
+struct SeatList {
+  GpuMask gpus = 0;
+  /// How many of the jobs ask for CPUs or memory by size. While none does, all that fits by GPUs fits.
+  int by_size = 0;
+  Seats seats;
+
+  void add(const Seat& seat);
+  void remove(const Job& job);
+};
+
+struct Host {
+  /// The available GPUs of an open host.
+  GpuMask usable = 0;
+  SeatList held;
+  SeatList promised;
+  SeatList reserved;
+  /// The GPUs that answer to each of `Hosts::type_id`.
+  std::vector<GpuMask> of_type;
+  /// Suspended jobs that keep memory here.
+  std::vector<Job*> parked;
+  int index = 0;
+  /// False once it is removed, and for a host that only a job has named.
+  bool known = false;
+  HostSpec spec;
+  /// Its available GPUs at the charge rates.
+  double weight = 0;
+
+  [[nodiscard]] GpuMask free() const { return usable & ~held.gpus & ~promised.gpus; }
+  [[nodiscard]] Resources resources() const { return {spec.cpus, static_cast<double>(spec.memory.count)}; }
+  /// What `job` takes here along with `gpus` of its GPUs.
+  [[nodiscard]] Resources needs_of(const JobSpec& job, int gpus) const;
+};
+
+class Hosts {
+ public:
+  Hosts();
+
+  /// Makes an unknown one if there is none. Hosts stay at their addresses for good.
+  Host& named(const std::string& name);
+  [[nodiscard]] Host* find(const std::string& name) const;
+  [[nodiscard]] const std::vector<Host*>& all() const { return all_; }
+  void update(Host& host, const HostSpec& spec, bool known, const Budgets& budgets);
+  void set_rates(const Budgets& budgets);
+
+  /// 0 stands for any type.
+  int type_id(const std::string& gpu_type);
+
+  /// The GPUs in service, and the same at the charge rates.
+  [[nodiscard]] int gpus() const { return gpus_; }
+  [[nodiscard]] double weight() const { return gpus_ > 0 ? weight_ : 0; }
+
+  /// How many GPUs `job` takes on each of its hosts, most first. Empty if the open hosts are too few.
+  [[nodiscard]] std::vector<int> layout(const Job& job) const;
+  /// Why the known hosts could never run `job`.
+  [[nodiscard]] std::optional<std::string> impossible(const JobSpec& job) const;
+
+ private:
+  std::deque<Host> storage_;
+  std::vector<Host*> all_;
+  std::map<std::string, Host*> by_name_;
+  std::vector<std::string> types_;
+  int gpus_ = 0;
+  double weight_ = 0;
+};
+
+GpuMask mask_of(const std::vector<int>& gpus);
+Placement placement_of(const Seats& seats);
+/// The GPUs of `seats` at the charge rates.
+double weight_of(const Seats& seats, const Budgets& budgets);
+
+}  // namespace gpurota::policy

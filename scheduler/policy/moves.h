@@ -1,0 +1,12 @@
+// Putting hosts back together: GPUs that are free but scattered are gathered by moving small jobs into them.
+#pragma once
+
+#include "scheduler/policy/placement.h"
+
+namespace gpurota::policy {
+
+/// A placement for the claim's job whose victims are unprotected, smaller than it, and all have free GPUs
+/// to go to among `spare_hosts`, so that nobody loses a turn.
+Found find_move(const Cluster& cluster, const Claim& claim, std::span<Host* const> spare_hosts);
+
+}  // namespace gpurota::policy

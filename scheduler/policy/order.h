@@ -1,0 +1,40 @@
+// The order in which waiting jobs are considered: between accounts, and inside one.
+#pragma once
+
+#include <tuple>
+#include <vector>
+
+#include "scheduler/policy/claim.h"
+
+namespace gpurota::policy {
+
+/// An account's place in line with a job of some tier. The lowest goes first.
+using Standing = std::tuple<Tier, double, double>;
+
+/// Needs the accounts ranked if the tier is `kSurplus`. `job` matters only to plain priority order, where
+/// leaving it out gives a standing no worse than any of the account's jobs has.
+Standing standing_of(const Cluster& cluster, Account& account, Tier tier, const Job* job);
+
+/// A job's place inside its account.
+struct Place {
+  Tier tier;
+  double user_level;
+  Job* job;
+
+  bool operator<(const Place& other) const {
+    if (tier != other.tier) return tier < other.tier;
+    if (user_level != other.user_level) return user_level < other.user_level;
+    return GoesBefore()(job, other.job);
+  }
+};
+Place place_of(const Cluster& cluster, Job& job);
+
+/// Whether `job` goes before all of its account's other waiting batch jobs.
+bool is_at_head(const Cluster& cluster, Job& job);
+
+/// A debug job waits while its user has another on GPUs.
+inline bool waits_for_own_debug_job(const Job& job) {
+  return job.spec.job_class == JobClass::kDebug && *job.user->debug_jobs > 0;
+}
+
+}  // namespace gpurota::policy

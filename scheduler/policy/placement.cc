@@ -1,0 +1,325 @@
+#include "scheduler/policy/placement.h"
+
+#include <algorithm>
+#include <array>
+
+namespace gpurota::policy {
+namespace {
+
+/// What one host can give. Its victims are the bits of `victims`, as positions in the host's held seats.
+struct HostOffer {
+  Host* host = nullptr;
+  GpuMask gpus = 0;
+  uint64_t victims = 0;
+  Time ready{};
+  double cost = 0;
+};
+
+/// A holder that would give way.
+struct Yielder {
+  int position;
+  GpuMask gpus;
+  Time at;
+  double cost;
+};
+
+GpuMask suitable_gpus(const Job& job, const Host& host) {
+  const GpuMask gpus = host.usable & host.of_type[job.gpu_type];
+  return job.suspension && job.suspension->same_gpus ? gpus & job.former_gpus : gpus;
+}
+
+/// When a job that takes GPUs now could have given them back.
+Time gone_by(const Cluster& cluster, const Claim& claim) {
+  const Job& job = *claim.job;
+  const Seconds protection = claim.allocated() ? job.window_ahead() : Seconds(0);
+  return cluster.now + protection + (job.fresh ? Seconds(0) : job.spec.resume_cost);
+}
+
+double kept_memory(const Job& job) { return static_cast<double>(job.suspension->kept_memory.count); }
+
+class Search {
+ public:
+  Search(Cluster& cluster, const Claim& claim, Reach reach)
+      : cluster_(cluster), claim_(claim), job_(*claim.job), reach_(reach), id_(++cluster.searches) {}
+
+  Found run(std::span<Host* const> hosts) {
+    if (job_.bound_to != nullptr) hosts = {&job_.bound_to, 1};
+    const std::vector<int> parts = cluster_.hosts.layout(job_);
+    offer_.ready = cluster_.now;
+    bool whole = !parts.empty();
+    for (auto part = parts.begin(); whole && part != parts.end();) {
+      const auto end = std::find_if(part, parts.end(), [&](int gpus) { return gpus != *part; });
+      whole = take_hosts(hosts, *part, static_cast<size_t>(end - part));
+      part = end;
+    }
+    for (const Job* victim : offer_.victims) victim->account->picked = 0;
+    if (!whole) return {std::nullopt, next_yield_};
+    return {std::move(offer_), next_yield_};
+  }
+
+ private:
+  /// Adds `wanted` hosts with `gpus` each.
+  bool take_hosts(std::span<Host* const> hosts, int gpus, size_t wanted) {
+    const auto sooner = [](const HostOffer& a, const HostOffer& b) {
+      return std::tuple(a.ready, a.cost, a.host->index) < std::tuple(b.ready, b.cost, b.host->index);
+    };
+    std::vector<HostOffer> offers;
+    for (Host* host : hosts) {
+      const std::optional<HostOffer> offer = offer_on(*host, gpus);
+      if (!offer || is_taken(*host)) continue;
+      if (wanted > 1 || offers.empty()) {
+        offers.push_back(*offer);
+      } else if (sooner(*offer, offers[0])) {
+        offers[0] = *offer;
+      }
+    }
+    if (offers.size() < wanted) return false;
+    // No host helps by being ready before the last one is.
+    std::nth_element(offers.begin(), offers.begin() + static_cast<std::ptrdiff_t>(wanted - 1), offers.end(),
+                     sooner);
+    const Time ready = offers[wanted - 1].ready;
+    for (HostOffer& offer : offers) offer.ready = std::max(offer.ready, ready);
+    std::sort(offers.begin(), offers.end(), sooner);
+    for (const HostOffer& first_offer : offers) {
+      // Victims picked since may have left an account with nothing more to give.
+      const auto offer = offer_.victims.empty() ? first_offer : offer_on(*first_offer.host, gpus);
+      if (!offer) continue;
+      take(*offer, gpus);
+      if (--wanted == 0) return true;
+    }
+    return false;
+  }
+
+  [[nodiscard]] bool is_taken(const Host& host) const {
+    return std::any_of(offer_.seats.begin(), offer_.seats.end(),
+                       [&](const Seat& s) { return s.host == &host; });
+  }
+
+  void take(const HostOffer& offer, int gpus) {
+    offer_.seats.push_back({&job_, offer.host, offer.gpus, offer.host->needs_of(job_.spec, gpus)});
+    offer_.ready = std::max(offer_.ready, offer.ready);
+    for (uint64_t victims = offer.victims; victims != 0; victims &= victims - 1) {
+      Job& victim = *offer.host->held.seats[std::countr_zero(victims)].job;
+      if (victim.picked_in == id_) continue;
+      victim.picked_in = id_;
+      if (victim.allocated) victim.account->picked += victim.weight;
+      offer_.victims.push_back(&victim);
+    }
+  }
+
+  [[nodiscard]] GpuMask own_reservation(const Host& host) const {
+    if (!job_.has_reservation()) return 0;
+    for (const Seat& seat : host.reserved.seats) {
+      if (seat.job == &job_) return seat.gpus;
+    }
+    return 0;
+  }
+
+  [[nodiscard]] GpuMask allowed_gpus(const Host& host) const {
+    if (reach_ == Reach::kBound) return suitable_gpus(job_, host);
+    if (reach_ != Reach::kLater) return open_gpus(cluster_, claim_, host);
+    return suitable_gpus(job_, host) & ~host.promised.gpus & (~host.reserved.gpus | own_reservation(host));
+  }
+
+  /// A reservation is a right: whoever is on its GPUs goes at its time, or sooner if it only filled in.
+  [[nodiscard]] Time yield_time(const Seat& seat, GpuMask reserved) const {
+    const Job& holder = *seat.job;
+    if (holder.picked_in == id_) return offer_.ready;
+    const Time unprotected = unprotected_at(cluster_, holder);
+    if (reach_ == Reach::kBound) return unprotected;
+    const Time at = yields_at(cluster_, claim_, holder);
+    if ((seat.gpus & reserved) == 0) return at;
+    return std::max(unprotected,
+                    holder.acquired >= job_.reserved_at ? kLongAgo : std::min(at, job_.reserved_for));
+  }
+
+  /// A victim that spans hosts frees GPUs on the others too, as far as this job can use them.
+  [[nodiscard]] double cost_of(const Seat& seat) const {
+    const Job& holder = *seat.job;
+    if (holder.picked_in == id_) return 0;
+    const int here = count(seat.gpus);
+    return harm_of(cluster_, holder) * here / std::clamp(job_.spec.gpus, here, holder.spec.gpus);
+  }
+
+  std::optional<HostOffer> offer_on(Host& host, int gpus) {
+    const GpuMask allowed = allowed_gpus(host);
+    const GpuMask free = allowed & ~host.held.gpus;
+    if (count(reach_ == Reach::kFree ? free : allowed) < gpus) return std::nullopt;
+    HostOffer offer{.host = &host, .gpus = free, .ready = cluster_.now};
+    const bool by_size =
+        job_.asks_by_size() || host.held.by_size + host.promised.by_size + host.reserved.by_size > 0;
+    if (reach_ == Reach::kFree) {
+      if (by_size && !has_resources({&job_, &host, free, host.needs_of(job_.spec, gpus)}))
+        return std::nullopt;
+      if (by_size && !will_have_resources(offer, gpus)) return std::nullopt;
+    } else if (count(free) < gpus || by_size) {
+      list_yielders(offer, allowed);
+      if (!pick_for_gpus(offer, gpus) || (by_size && !pick_for_resources(offer, gpus))) return std::nullopt;
+    }
+    // The tightest fit keeps whole hosts whole, and GPUs under a reservation are of least use to others.
+    offer.cost +=
+        0.01 * count(host.free() & ~host.reserved.gpus) + ((free & host.reserved.gpus) != 0 ? -0.1 : 0);
+    offer.gpus = choose_gpus(offer, free, gpus);
+    return offer;
+  }
+
+  /// Fills `yielders_`, and adds to the offer the GPUs that are being given back anyway.
+  void list_yielders(HostOffer& offer, GpuMask allowed) {
+    const GpuMask reserved = own_reservation(*offer.host);
+    const Seats& seats = offer.host->held.seats;
+    yielders_ = {storage_.data(), 0};
+    for (size_t position = 0; position < seats.size(); ++position) {
+      const Seat& seat = seats[position];
+      if (seat.job->phase == Phase::kStopping) {
+        offer.gpus |= seat.gpus & allowed;
+        offer.cost = 0.5;
+        continue;
+      }
+      const Time at = yield_time(seat, reserved);
+      if (at > cluster_.now && (seat.gpus & allowed) != 0) next_yield_ = std::min(next_yield_, at);
+      if (at == kNever || (reach_ == Reach::kNow && at > cluster_.now)) continue;
+      storage_[yielders_.size()] = {static_cast<int>(position), seat.gpus & allowed,
+                                    std::max(at, cluster_.now), 0};
+      yielders_ = {storage_.data(), yielders_.size() + 1};
+    }
+  }
+
+  static void pick(HostOffer& offer, const Yielder& yielder) {
+    offer.gpus |= yielder.gpus;
+    offer.victims |= uint64_t{1} << yielder.position;
+    offer.ready = std::max(offer.ready, yielder.at);
+    offer.cost += yielder.cost;
+  }
+
+  bool pick_for_gpus(HostOffer& offer, int gpus) {
+    GpuMask in_reach = offer.gpus;
+    for (const Yielder& yielder : yielders_) in_reach |= yielder.gpus;
+    if (count(in_reach) < gpus) return false;
+    for (Yielder& yielder : yielders_) yielder.cost = cost_of(offer.host->held.seats[yielder.position]);
+    std::sort(yielders_.begin(), yielders_.end(), [](const Yielder& a, const Yielder& b) {
+      return std::tuple(a.at, a.cost, a.position) < std::tuple(b.at, b.cost, b.position);
+    });
+    Time ready = cluster_.now;
+    in_reach = offer.gpus;
+    for (auto yielder = yielders_.begin(); count(in_reach) < gpus; ++yielder) {
+      in_reach |= yielder->gpus;
+      ready = yielder->at;
+    }
+    for (int missing = gpus - count(offer.gpus); missing > 0; missing = gpus - count(offer.gpus)) {
+      const auto price = [&](const Yielder& yielder) {
+        const int gain = std::min(count(yielder.gpus & ~offer.gpus), missing);
+        return gain == 0 || yielder.at > ready ? kNever.count() : yielder.cost / gain;
+      };
+      pick(offer, *std::min_element(yielders_.begin(), yielders_.end(),
+                                    [&](const Yielder& a, const Yielder& b) { return price(a) < price(b); }));
+    }
+    // A large victim picked last may have made an earlier one needless.
+    for (const Yielder& yielder : yielders_) {
+      const uint64_t bit = uint64_t{1} << yielder.position;
+      if ((offer.victims & bit) == 0 || count(offer.gpus & ~yielder.gpus) < gpus) continue;
+      offer.victims &= ~bit;
+      offer.gpus &= ~yielder.gpus;
+      offer.cost -= yielder.cost;
+    }
+    return true;
+  }
+
+  bool pick_for_resources(HostOffer& offer, int gpus) const {
+    for (const Yielder& yielder : yielders_) {
+      if (will_have_resources(offer, gpus)) return true;
+      if ((offer.victims >> yielder.position & 1) == 0) pick(offer, yielder);
+    }
+    return will_have_resources(offer, gpus);
+  }
+
+  /// Whether the CPUs and memory suffice once the victims have left and whatever can be stored is stored,
+  /// both then and when the reservations that this job would outlast come due.
+  [[nodiscard]] bool will_have_resources(const HostOffer& offer, int gpus) const {
+    const Host& host = *offer.host;
+    const bool minds_parked = job_.spec.memory.count > 0;
+    Resources soon = host.needs_of(job_.spec, gpus);
+    Resources later;
+    GpuMask cleared_later = 0;
+    if (reach_ != Reach::kBound) {
+      for (const Seat& seat : host.promised.seats) soon = soon + seat.resources;
+      for (const Seat& seat : host.reserved.seats) {
+        if (seat.job == &job_ || !claim_.allocated()) continue;
+        if (reach_ != Reach::kLater && gone_by(cluster_, claim_) <= seat.job->reserved_for) continue;
+        later = later + seat.resources;
+        cleared_later |= seat.gpus;
+      }
+    }
+    for (const Job* parked : host.parked) {
+      if (minds_parked && parked != &job_ && parked->store_refused_until > cluster_.now) {
+        soon.memory += kept_memory(*parked);
+      }
+    }
+    for (size_t position = 0; position < host.held.seats.size(); ++position) {
+      const Seat& seat = host.held.seats[position];
+      if (seat.job->phase != Phase::kStopping && (offer.victims >> position & 1) == 0) {
+        soon = soon + seat.resources;
+        if ((seat.gpus & cleared_later) != 0) later = later - seat.resources;
+      } else if (minds_parked && seat.job->store_refused_until > cluster_.now) {
+        soon.memory += static_cast<double>(seat.job->spec.memory.count);
+      }
+    }
+    return soon.fit_in(host.resources()) && (soon + later).fit_in(host.resources());
+  }
+
+  [[nodiscard]] GpuMask choose_gpus(const HostOffer& offer, GpuMask free, int gpus) const {
+    const GpuMask reserved = offer.host->reserved.gpus;
+    GpuMask chosen = 0;
+    for (const GpuMask liked : {job_.former_gpus, free & reserved, free, ~GpuMask{0}}) {
+      chosen |= lowest(offer.gpus & liked & ~chosen, gpus - count(chosen));
+    }
+    // A reservation also covers the GPUs of victims that only have CPUs or memory to give.
+    if (reach_ == Reach::kLater) {
+      for (const Yielder& yielder : yielders_) {
+        if ((offer.victims >> yielder.position & 1) != 0 && (yielder.gpus & chosen) == 0)
+          chosen |= yielder.gpus;
+      }
+    }
+    return chosen;
+  }
+
+  Cluster& cluster_;
+  const Claim& claim_;
+  Job& job_;
+  const Reach reach_;
+  const uint64_t id_;
+  Offer offer_;
+  Time next_yield_ = kNever;
+  std::array<Yielder, kMaxHostGpus> storage_;
+  std::span<Yielder> yielders_;
+};
+
+}  // namespace
+
+Found find_placement(Cluster& cluster, const Claim& claim, Reach reach, std::span<Host* const> hosts) {
+  return Search(cluster, claim, reach).run(hosts);
+}
+
+bool has_resources(const Seat& seat) {
+  Resources taken = seat.resources;
+  for (const Seat& held : seat.host->held.seats) taken = taken + held.resources;
+  for (const Job* parked : seat.host->parked) {
+    if (seat.job->spec.memory.count > 0 && parked != seat.job) taken.memory += kept_memory(*parked);
+  }
+  return taken.fit_in(seat.host->resources());
+}
+
+GpuMask open_gpus(const Cluster& cluster, const Claim& claim, const Host& host) {
+  GpuMask gpus = suitable_gpus(*claim.job, host) & ~host.promised.gpus;
+  for (const Seat& seat : host.reserved.seats) {
+    if (seat.job != claim.job && gone_by(cluster, claim) >= seat.job->reserved_for) gpus &= ~seat.gpus;
+  }
+  return gpus;
+}
+
+GpuMask lowest(GpuMask gpus, int wanted) {
+  GpuMask rest = gpus;
+  for (; wanted > 0 && rest != 0; --wanted) rest &= rest - 1;
+  return gpus & ~rest;
+}
+
+}  // namespace gpurota::policy

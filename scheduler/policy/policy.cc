@@ -1,0 +1,198 @@
+#include "scheduler/policy/policy.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "scheduler/policy/cluster.h"
+#include "scheduler/policy/explain.h"
+#include "scheduler/policy/round.h"
+
+namespace gpurota::policy {
+
+struct Policy::Parts : Cluster {
+  using Cluster::Cluster;
+
+  Cluster& at(Time time) {
+    advance(time);
+    return *this;
+  }
+
+  Job* job_at(JobId id, Time time) { return at(time).find(id); }
+
+  /// Changes what a job's place in the queue depends on.
+  template <class Change>
+  void change(Job& job, const Change& change) {
+    if (job.holds_gpus()) return change();
+    withdraw(job);
+    change();
+    enqueue(job);
+  }
+
+  /// Counts past GPU time in the user's average as if it had been seen passing.
+  void remember(User& user, double weight, Time from, Time to) const {
+    const auto kept = [&](Time then) {
+      return std::exp((std::min(then, now) - now) / (kUserMemoryInTurns * turn()));
+    };
+    user.average = average_gpus(user) + weight * std::max(kept(to) - kept(from), 0.0);
+  }
+};
+
+Policy::Policy(const Budgets& budgets, Time now, Order order)
+    : parts_(std::make_unique<Parts>(budgets, now, order)) {}
+Policy::Policy(Policy&&) noexcept = default;
+Policy& Policy::operator=(Policy&&) noexcept = default;
+Policy::~Policy() = default;
+
+void Policy::set_budgets(const Budgets& budgets, Time now) { parts_->at(now).set_budgets(budgets); }
+
+void Policy::set_host(const HostSpec& host, Time now) {
+  Host& known = parts_->at(now).hosts.named(host.name);
+  if (!known.known || known.spec != host) parts_->set_host(known, host, true);
+}
+
+void Policy::remove_host(const std::string& name, Time now) {
+  Host* host = parts_->at(now).hosts.find(name);
+  if (host == nullptr) return;
+  parts_->set_host(*host, HostSpec(host->spec), false);
+  while (!host->held.seats.empty()) released(host->held.seats.back().job->spec.id, now);
+}
+
+void Policy::add_job(const JobSpec& job, Time now, const JobPast& past) { parts_->at(now).add(job, past); }
+
+void Policy::remove_job(JobId id, Time now) {
+  if (Job* job = parts_->job_at(id, now)) parts_->remove(*job);
+}
+
+void Policy::set_priority(JobId id, int priority, std::optional<Time> deadline, Time now) {
+  Job* job = parts_->job_at(id, now);
+  if (job == nullptr) return;
+  const auto set = [&] {
+    job->spec.priority = priority;
+    job->spec.deadline = deadline;
+  };
+  if (job->phase == Phase::kHandover) return set();
+  parts_->change(*job, set);
+  Cluster::wake(*job->account);
+}
+
+void Policy::set_switching_cost(JobId id, Seconds suspend_cost, Seconds resume_cost, Time now) {
+  if (Job* job = parts_->job_at(id, now)) parts_->set_switching_cost(*job, suspend_cost, resume_cost);
+}
+
+void Policy::began(JobId id, Time now) {
+  Job* job = parts_->job_at(id, now);
+  if (job != nullptr && job->phase == Phase::kStarting) parts_->begin(*job, parts_->now);
+}
+
+void Policy::released(JobId id, Time now, const std::optional<Suspension>& suspension) {
+  Job* job = parts_->job_at(id, now);
+  if (job == nullptr || !job->holds_gpus()) return;
+  parts_->release(*job);
+  parts_->set_suspension(*job, suspension);
+  parts_->enqueue(*job);
+}
+
+void Policy::refused(JobId id, Time retry_at, Time now) {
+  Job* job = parts_->job_at(id, now);
+  if (job == nullptr) return;
+  if (job->phase == Phase::kStopping) {
+    job->preempt_refused_until = retry_at;
+    parts_->keep_running(*job);
+  } else if (std::exchange(job->being_stored, false)) {
+    job->store_refused_until = retry_at;
+    Cluster::wake(*job->account);
+  }
+}
+
+void Policy::set_suspension(JobId id, const std::optional<Suspension>& suspension, Time now) {
+  Job* job = parts_->job_at(id, now);
+  if (job == nullptr || job->holds_gpus()) return;
+  // Being stored where it was parked changes nothing about the GPUs that are held or reserved for it.
+  const bool same_ties = job->suspension && suspension && job->suspension->former == suspension->former &&
+                         job->suspension->same_gpus == suspension->same_gpus;
+  if (same_ties && !job->seats.empty()) {
+    parts_->set_suspension(*job, suspension);
+    Cluster::wake(*job->account);
+  } else {
+    parts_->change(*job, [&] { parts_->set_suspension(*job, suspension); });
+  }
+}
+
+void Policy::hold(JobId id, Time until, Time now) {
+  Job* job = parts_->job_at(id, now);
+  if (job == nullptr) return;
+  const bool ends = until <= parts_->now;
+  if (ends && job->held_until <= parts_->now) return;
+  parts_->change(*job, [&] {
+    job->held_until = until;
+    if (!ends) return;
+    job->waiting_since = parts_->now;
+    if (job->spec.job_class == JobClass::kInteractive) job->fresh = true;
+  });
+}
+
+Plan Policy::decide(Time now) { return run_round(parts_->at(now)); }
+
+std::optional<Explanation> Policy::explain(JobId id, Time now) {
+  Job* job = parts_->job_at(id, now);
+  return job != nullptr ? std::optional(explain_job(*parts_, *job)) : std::nullopt;
+}
+
+Explanation Policy::preview(const JobSpec& spec, Time now) {
+  // Describing a job registers the host and the GPU type that it names, which a mistyped one should not.
+  if (const auto why = impossible(spec)) return {.stage = Stage::kImpossible, .reason = *why};
+  JobSpec last = spec;
+  last.id = std::numeric_limits<JobId>::max();
+  last.submitted = parts_->at(now).now;
+  Job job = parts_->describe(last, {});
+  return explain_job(*parts_, job);
+}
+
+std::optional<std::string> Policy::impossible(const JobSpec& job) const {
+  return parts_->hosts.impossible(job);
+}
+
+std::vector<AccountFigures> Policy::accounts(Time now) { return parts_->at(now).accounts.figures(); }
+
+bool Policy::restore_stint(JobId id, const Stint& stint, Time now) {
+  Job* job = parts_->job_at(id, now);
+  if (job == nullptr || job->holds_gpus()) return false;
+  Seats seats;
+  int gpus = 0;
+  for (const HostGpus& part : stint.placement) {
+    Host* host = parts_->hosts.find(part.host);
+    const GpuMask mask = mask_of(part.gpus);
+    if (host == nullptr || !host->known || mask == 0) return false;
+    if ((mask & (~host->of_type[0] | host->held.gpus)) != 0) return false;
+    if (std::any_of(seats.begin(), seats.end(), [&](const Seat& seat) { return seat.host == host; }))
+      return false;
+    seats.push_back({job, host, mask, host->needs_of(job->spec, count(mask))});
+    gpus += count(mask);
+  }
+  if (gpus != job->spec.gpus) return false;
+  parts_->start(*job, seats, stint.allocated, std::min(stint.acquired, parts_->now));
+  parts_->break_promises(*job);
+  if (stint.allocated) {
+    parts_->accounts.restore_usage(*job->account, job->weight, job->acquired, parts_->now);
+    parts_->remember(*job->user, job->weight, job->acquired, parts_->now);
+  }
+  if (stint.began || stint.stopping) parts_->begin(*job, std::min(stint.began.value_or(now), parts_->now));
+  if (stint.stopping) parts_->stop(*job, false);
+  return true;
+}
+
+void Policy::restore_usage(const UsageRecord& record, Time now) {
+  Accounts& accounts = parts_->at(now).accounts;
+  Account& account = accounts.named(record.account);
+  const double weight = record.gpus * accounts.budgets().charge_rate(record.gpu_type);
+  accounts.restore_usage(account, weight, record.from, record.to);
+  parts_->remember(accounts.user(account, record.user), weight, record.from, record.to);
+}
+
+void Policy::restore_owed(const OwedRecord& record, Time now) {
+  parts_->at(now).accounts.restore_owed(record);
+}
+
+std::vector<OwedRecord> Policy::take_owed(Time now) { return parts_->at(now).accounts.take_owed(); }
+
+}  // namespace gpurota::policy

@@ -1,0 +1,307 @@
+#include "scheduler/policy/round.h"
+
+#include <algorithm>
+
+#include "scheduler/policy/funding.h"
+#include "scheduler/policy/handover.h"
+#include "scheduler/policy/moves.h"
+#include "scheduler/policy/order.h"
+
+namespace gpurota::policy {
+namespace {
+
+/// Work is counted in hosts searched, accounts ranked and lanes sorted.
+constexpr int64_t kWorkPerRound = 30000;
+constexpr Seconds kAtOnce{0.001};
+/// Claims drift as time passes, so a blocked job is looked at this many times a stint.
+constexpr double kLooksPerStint = 8;
+/// But all lanes together search no more hosts than this in a second.
+constexpr double kHostSearchesPerSecond = 2e5;
+/// Reservations cover no more of the cluster than this, unless there is only one.
+constexpr double kMostReserved = 0.5;
+
+/// An account in line.
+struct Contender {
+  Standing standing;
+  Account* account = nullptr;
+  /// Its jobs that are worth a look, best last. Empty until the account first comes up.
+  std::vector<Claim> claims;
+  const Job* head = nullptr;
+
+  /// Puts the best on top of a heap.
+  bool operator<(const Contender& other) const {
+    return std::tie(other.standing, other.account->index) < std::tie(standing, account->index);
+  }
+};
+
+class Round {
+ public:
+  explicit Round(Cluster& cluster) : cluster_(cluster), id_(++cluster.rounds) {}
+
+  Plan run() {
+    review_funding(cluster_, plan_);
+    finish_handovers(cluster_, plan_);
+    take_stock();
+    for (Account* account : cluster_.accounts.all()) {
+      if (!account->lanes.empty() && (account->next_look <= cluster_.now || offering())) line_up(*account);
+    }
+    while (!line_.empty() && work_ < kWorkPerRound) step();
+    if (line_.empty()) {
+      move_for_blocked_jobs();
+    } else {
+      cluster_.freed.insert(cluster_.freed.end(), freed_.begin(), freed_.end());
+    }
+    finish_handovers(cluster_, plan_);
+    review_funding(cluster_, plan_);
+    set_next();
+    return std::move(plan_);
+  }
+
+ private:
+  void take_stock() {
+    if (std::exchange(cluster_.all_woken, false)) {
+      for (Account* account : cluster_.accounts.all()) Cluster::wake(*account);
+    }
+    for (Host* host : cluster_.hosts.all()) {
+      if (host->free() != 0) spare_.push_back(host);
+    }
+    count_free();
+    if (cluster_.next_move_look <= cluster_.now) {
+      cluster_.next_move_look = kNever;
+      cluster_.freed = spare_;
+    }
+    freed_ = std::exchange(cluster_.freed, {});
+    std::sort(freed_.begin(), freed_.end(), [](const Host* a, const Host* b) { return a->index < b->index; });
+    freed_.erase(std::unique(freed_.begin(), freed_.end()), freed_.end());
+    drop_full_hosts();
+  }
+
+  void count_free() {
+    free_gpus_ = 0;
+    for (const Host* host : spare_) free_gpus_ += count(host->free());
+  }
+
+  void drop_full_hosts() {
+    const auto full = [](const Host* host) { return host->free() == 0; };
+    std::erase_if(spare_, full);
+    std::erase_if(freed_, full);
+    count_free();
+  }
+
+  /// Whether GPUs have come free that every waiting job should be offered.
+  [[nodiscard]] bool offering() const { return !freed_.empty(); }
+
+  /// Enters the account with the best standing that it might have, which saves sorting its lanes unless it
+  /// comes up.
+  void line_up(Account& account) {
+    Tier tier = cluster_.order == Order::kFair ? Tier::kOwed : Tier::kSurplus;
+    if (account.waiting_debug_jobs > 0) tier = Tier::kDebug;
+    if (!account.funded) tier = Tier::kUnallocated;
+    push({.standing = standing(account, tier, nullptr), .account = &account});
+  }
+
+  void push(Contender contender) {
+    line_.push_back(std::move(contender));
+    std::push_heap(line_.begin(), line_.end());
+  }
+
+  Standing standing(Account& account, Tier tier, const Job* job) {
+    if (tier == Tier::kSurplus && !ranked_) rank();
+    return standing_of(cluster_, account, tier, job);
+  }
+
+  void rank() {
+    ranked_ = true;
+    if (!cluster_.accounts.rank()) return;
+    work_ += static_cast<int64_t>(cluster_.accounts.all().size());
+    if (cluster_.order == Order::kPriority) return;
+    for (Contender& contender : line_) {
+      if (std::get<Tier>(contender.standing) != Tier::kSurplus) continue;
+      contender.standing = standing_of(cluster_, *contender.account, Tier::kSurplus, nullptr);
+    }
+    std::make_heap(line_.begin(), line_.end());
+  }
+
+  void step() {
+    // A surplus start counts as used at once, and may change every rank.
+    if (std::get<Tier>(line_.front().standing) == Tier::kSurplus) rank();
+    std::pop_heap(line_.begin(), line_.end());
+    Contender contender = std::move(line_.back());
+    line_.pop_back();
+    Account& account = *contender.account;
+    if (account.next_look > cluster_.now && !offering()) return;
+    if (contender.claims.empty()) {
+      list_claims(contender);
+    } else {
+      const Claim claim = contender.claims.back();
+      contender.claims.pop_back();
+      if (attempt(claim)) {
+        if (claim.job == contender.head) account.head_started = cluster_.now;
+        drop_full_hosts();
+        cluster_.accounts.check_funding(account);
+        list_claims(contender);
+      }
+    }
+    if (contender.claims.empty()) {
+      account.next_look = kNever;
+      for (const auto& [shape, lane] : account.lanes)
+        account.next_look = std::min(account.next_look, lane.next_look);
+      return;
+    }
+    // The account stands by its best job, but its jobs keep their order.
+    Tier tier = Tier::kUnallocated;
+    for (const Claim& claim : contender.claims) tier = std::min(tier, claim.tier);
+    contender.standing = standing(account, tier, contender.claims.back().job);
+    push(std::move(contender));
+  }
+
+  void list_claims(Contender& contender) {
+    places_.clear();
+    std::optional<Place> head;
+    for (auto& [shape, lane] : contender.account->lanes) {
+      const Place place = place_of(cluster_, lane.first());
+      if (place.tier == Tier::kOwed && (!head || place < *head)) head = place;
+      if (lane.blocked_in == id_) continue;
+      const bool may_gain = offering() && (place.tier != Tier::kUnallocated || shape.gpus <= free_gpus_);
+      if (lane.next_look <= cluster_.now || may_gain) places_.push_back(place);
+    }
+    work_ += static_cast<int64_t>(contender.account->lanes.size()) / 2;
+    std::sort(places_.rbegin(), places_.rend());
+    contender.head = head ? head->job : nullptr;
+    contender.claims.clear();
+    for (const Place& place : places_) {
+      contender.claims.push_back(claim_of(cluster_, *place.job, place.job == contender.head));
+    }
+  }
+
+  Found search(const Claim& claim, Reach reach, std::span<Host* const> hosts) {
+    if (reach != Reach::kFree && !ranked_) rank();
+    const auto searched = claim.job->bound_to != nullptr ? 1 : static_cast<int64_t>(hosts.size());
+    work_ += reach == Reach::kFree ? searched / 8 : searched;
+    return find_placement(cluster_, claim, reach, hosts);
+  }
+
+  /// True if the job has been given GPUs.
+  bool attempt(const Claim& claim) {
+    Job& job = *claim.job;
+    const bool due = job.lane->next_look <= cluster_.now;
+    if (!due && !offering()) return false;
+    Time next_look = due ? kNever : job.lane->next_look;
+    if (job.has_reservation() && !claim.allocated()) {
+      cluster_.withdraw(job);
+      cluster_.enqueue(job);
+    }
+    if (waits_for_own_debug_job(job)) {
+      next_look = cluster_.now + look_interval(job);
+    } else if (start_on_free_gpus(claim)) {
+      return true;
+    } else if (claim.allocated() || job.spec.memory.count > 0) {
+      // GPUs that came free may complete a placement on their own host, or a good part of a larger one.
+      const bool wide = due || (job.spec.gpus > host_size() && 2 * free_gpus_ >= job.spec.gpus);
+      const Found found = search(claim, Reach::kNow, wide ? cluster_.hosts.all() : freed_);
+      if (found.offer) {
+        begin_handover(cluster_, claim, *found.offer, false, plan_);
+        return true;
+      }
+      if (wide) next_look = look_ahead(claim, found.next_yield);
+    }
+    job.lane->next_look = next_look;
+    job.lane->blocked_in = id_;
+    job.account->next_look = std::min(job.account->next_look, next_look);
+    if (job.spec.gpus > 1 && job.spec.gpus <= free_gpus_) scattered_.push_back(claim);
+    return false;
+  }
+
+  [[nodiscard]] int host_size() const { return freed_.empty() ? 0 : count(freed_.front()->usable); }
+
+  bool start_on_free_gpus(const Claim& claim) {
+    Job& job = *claim.job;
+    if (job.spec.gpus > free_gpus_ || job.being_stored) return false;
+    const Found found = search(claim, Reach::kFree, spare_);
+    if (found.offer)
+      start_job(cluster_, job, found.offer->seats, claim.allocated(), why_starts(claim), plan_);
+    return found.offer.has_value();
+  }
+
+  [[nodiscard]] Seconds look_interval(const Job& job) const {
+    const Seconds stint = job.spec.window > Seconds(0) ? job.short_stint() : kNever;
+    return std::max(std::min(stint, cluster_.turn()) / kLooksPerStint, 10 * kAtOnce);
+  }
+
+  /// Reserves for a blocked job if it needs that, and says when to look at it again.
+  Time look_ahead(const Claim& claim, Time next_yield) {
+    Job& job = *claim.job;
+    Time next = std::min(next_yield, cluster_.now + look_interval(job));
+    if (job.has_reservation() || deserves_reservation(claim)) {
+      const Found found = search(claim, Reach::kLater, cluster_.hosts.all());
+      // One that has come due and still cannot be met was overtaken by a refusal or a slow start.
+      const bool overdue = job.reserved_for <= cluster_.now;
+      if (found.offer && (found.offer->ready < job.reserved_for || overdue)) {
+        cluster_.reserve(job, found.offer->seats, found.offer->ready);
+      } else if (overdue) {
+        cluster_.withdraw(job);
+        cluster_.enqueue(job);
+      }
+    }
+    const double searches = cluster_.lanes * static_cast<double>(cluster_.hosts.all().size());
+    next = std::max(next, cluster_.now + Seconds(searches / kHostSearchesPerSecond));
+    return std::min(next, job.reserved_for > cluster_.now ? job.reserved_for : kNever);
+  }
+
+  /// A job of one GPU needs none: the first GPU to come free goes to the best claim anyway.
+  [[nodiscard]] bool deserves_reservation(const Claim& claim) const {
+    const Job& job = *claim.job;
+    if (!claim.allocated() || (job.spec.gpus == 1 && !job.asks_by_size()) || job.user->reservations > 0)
+      return false;
+    if (claim.tier == Tier::kSurplus && !job.fresh && cluster_.order == Order::kFair) return false;
+    return cluster_.reserved_gpus == 0 ||
+           cluster_.reserved_gpus + job.spec.gpus <= kMostReserved * cluster_.hosts.gpus();
+  }
+
+  /// One move at a time, since the GPUs that its victims are to go to still look free.
+  void move_for_blocked_jobs() {
+    std::vector<int> tried;
+    for (const Claim& claim : scattered_) {
+      const Job& job = *claim.job;
+      if (cluster_.moving_jobs > 0) return;
+      if (job.phase != Phase::kWaiting || job.spec.gpus > free_gpus_ || waits_for_own_debug_job(job))
+        continue;
+      if (std::find(tried.begin(), tried.end(), job.spec.gpus) != tried.end()) continue;
+      tried.push_back(job.spec.gpus);
+      const Claim current = claim_of(cluster_, *claim.job, false);
+      const Found found = find_move(cluster_, current, spare_);
+      if (found.offer) begin_handover(cluster_, current, *found.offer, true, plan_);
+      cluster_.next_move_look = std::min(cluster_.next_move_look, found.next_yield);
+    }
+  }
+
+  void set_next() {
+    Time next = std::min({plan_.next, cluster_.next_timer(), cluster_.next_move_look});
+    for (const Account* account : cluster_.accounts.all()) {
+      if (!account->lanes.empty()) next = std::min(next, account->next_look);
+    }
+    std::erase_if(cluster_.freed, [](const Host* host) { return host->free() == 0; });
+    if (cluster_.lanes > 0 && (cluster_.all_woken || !cluster_.freed.empty())) next = kLongAgo;
+    plan_.next = next > cluster_.now ? next : cluster_.now + kAtOnce;
+  }
+
+  Cluster& cluster_;
+  const uint64_t id_;
+  Plan plan_;
+  int64_t work_ = 0;
+  bool ranked_ = false;
+  /// Hosts with free GPUs, and those of them where GPUs came free since the last round.
+  std::vector<Host*> spare_;
+  std::vector<Host*> freed_;
+  int free_gpus_ = 0;
+  std::vector<Contender> line_;
+  std::vector<Place> places_;
+  /// Blocked jobs for which enough GPUs were free, but not together.
+  std::vector<Claim> scattered_;
+};
+
+}  // namespace
+
+Plan run_round(Cluster& cluster) { return Round(cluster).run(); }
+
+}  // namespace gpurota::policy
