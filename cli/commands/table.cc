@@ -15,6 +15,7 @@ namespace gpurota::cli {
   X(suspend)                \
   X(resume)                 \
   X(hosts)                  \
+  X(simulate)               \
   X(up)                     \
   X(down)                   \
   X(doctor)

@@ -1,0 +1,167 @@
+// simulate: replays a scenario, or the cluster's own history, through the policy.
+#include <fcntl.h>
+
+#include <cmath>
+
+#include "base/files.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "scheduler/replay/score.h"
+
+namespace gpurota::cli {
+
+namespace {
+
+using replay::AccountScore;
+using replay::Scenario;
+using replay::Score;
+
+/// In the order of `policy::Order`.
+const std::vector<std::string_view> kPolicies = {"fair", "priority", "fair-tree"};
+
+double percent(double ratio) { return std::round(ratio * 1e4) / 100; }
+double hours(double gpu_seconds) { return gpu_seconds / 3600; }
+Json seconds_json(std::optional<Seconds> wait) { return wait ? Json(wait->count()) : Json(); }
+std::string wait_text(std::optional<Seconds> wait) { return wait ? format_duration(*wait) : "-"; }
+std::string percent_text(double ratio) { return fmt::format("{:.2f}%", 100 * ratio); }
+
+std::string hours_text(double gpu_seconds) {
+  return gpu_seconds < 36000 ? fmt::format("{:.3g}", hours(gpu_seconds))
+                             : fmt::format("{:.0f}", hours(gpu_seconds));
+}
+
+Result<Scenario> load(const Arguments& arguments) {
+  const bool from_history = arguments.has("--history");
+  if (from_history == arguments.has("SCENARIO")) {
+    return refuse("name either a scenario's directory or --history FILE");
+  }
+  for (const std::string_view option : {"--budgets", "--hosts", "--gpus"}) {
+    if (arguments.has(option) == from_history) continue;
+    return from_history ? refuse("--history needs {}", option)
+                        : refuse("{} goes with --history; a scenario has its own", option);
+  }
+  if (!from_history) return or_refuse(replay::load_scenario(*arguments.text("SCENARIO")));
+  const auto hosts = static_cast<int>(*TRY(arguments.integer("--hosts", 1, replay::kMostHosts)));
+  const auto gpus = static_cast<int>(*TRY(arguments.integer("--gpus", 1, policy::kMaxHostGpus)));
+  return or_refuse(
+      replay::load_history(*arguments.text("--history"), *arguments.text("--budgets"), hosts, gpus));
+}
+
+Json::Object outcome_json(const replay::Outcome& outcome) {
+  return {{"gpu_hours", hours(outcome.held)},
+          {"wait_p50_s", seconds_json(outcome.waits.p50)},
+          {"wait_p90_s", seconds_json(outcome.waits.p90)}};
+}
+
+Json score_json(const Scenario& scenario, const Score& score, std::string_view policy, bool from_history) {
+  const auto account_json = [&](const AccountScore& account) {
+    return Json::Object{{"account", account.account},
+                        {"jobs", account.jobs},
+                        {"entitlement", account.entitlement},
+                        {"owed_gpu_hours", hours(account.owed)},
+                        {"delivered_gpu_hours", hours(account.delivered)},
+                        {"replayed", outcome_json(account.replayed)},
+                        {"recorded", from_history ? Json(outcome_json(account.recorded)) : Json()}};
+  };
+  return Json::Object{{"policy", policy},
+                      {"gpus", scenario.gpus()},
+                      {"jobs", scenario.jobs.size()},
+                      {"finished", score.finished},
+                      {"preemptions", score.preemptions},
+                      {"delivered_of_owed_pct", percent(score.delivered)},
+                      {"worst_account_pct", percent(score.worst_account)},
+                      {"worst_week_pct", percent(score.worst_week)},
+                      {"occupancy_pct", percent(score.occupancy)},
+                      {"goodput_pct", percent(score.goodput)},
+                      {"unallocated_pct", percent(score.unallocated)},
+                      {"debug_wait_p90_s", seconds_json(score.debug_waits.p90)},
+                      {"wait_p50_s", seconds_json(score.waits.p50)},
+                      {"wait_p90_s", seconds_json(score.waits.p90)},
+                      {"gang_wait_p90_s", seconds_json(score.gang_waits.p90)},
+                      {"gang_wait_max_s", seconds_json(score.gang_waits.max)},
+                      {"accounts", Json::array_of(score.accounts, account_json)}};
+}
+
+void print_summary(const Scenario& scenario, const Score& score, std::string_view policy) {
+  print_line(fmt::format("Simulated: {} on {} for {}, under the {} policy. {} finished, after {}.",
+                         count_of(scenario.jobs.size(), "job"), count_of(scenario.gpus(), "GPU"),
+                         format_duration(scenario.horizon - scenario.start), policy, score.finished,
+                         count_of(score.preemptions, "preemption")));
+  Table table;
+  table.add(
+      {"delivered of owed", fmt::format("{} (worst account {}, worst week {})", percent_text(score.delivered),
+                                        percent_text(score.worst_account), percent_text(score.worst_week))});
+  table.add({"occupancy", percent_text(score.occupancy)});
+  table.add({"goodput", percent_text(score.goodput)});
+  for (const auto& [name, waits] :
+       {std::pair{"wait", score.waits}, std::pair{"debug wait", score.debug_waits},
+        std::pair{"gang wait", score.gang_waits}}) {
+    if (!waits.max) continue;
+    table.add({name, fmt::format("p50 {}, p90 {}, longest {}", wait_text(waits.p50), wait_text(waits.p90),
+                                 wait_text(waits.max))});
+  }
+  print("\n" + table.render() + "\n");
+}
+
+void print_accounts(const Score& score, bool from_history) {
+  if (from_history) print_line("By account, as recorded -> as replayed:");
+  Table table({"ACCOUNT", ">JOBS", ">ENTITLED", ">DELIVERED", ">GPU-HOURS", ">WAIT P50", ">WAIT P90"});
+  const auto change = [&](const std::string& recorded, const std::string& replayed) {
+    return from_history ? fmt::format("{} -> {}", recorded, replayed) : replayed;
+  };
+  for (const AccountScore& account : score.accounts) {
+    const replay::Outcome& before = account.recorded;
+    const replay::Outcome& after = account.replayed;
+    table.add({account.account, std::to_string(account.jobs), percent_text(account.entitlement),
+               account.owed > 0 ? percent_text(account.delivered / account.owed) : "",
+               change(hours_text(before.held), hours_text(after.held)),
+               change(wait_text(before.waits.p50), wait_text(after.waits.p50)),
+               change(wait_text(before.waits.p90), wait_text(after.waits.p90))});
+  }
+  table.print();
+}
+
+Result<int> simulate(const Arguments& arguments) {
+  const size_t order = TRY(arguments.choice("--policy", kPolicies)).value_or(0);
+  const Scenario scenario = TRY(load(arguments));
+  Fd stints_file;
+  if (const auto path = arguments.text("--stints")) {
+    stints_file = TRY(or_refuse(open_file(*path, O_WRONLY | O_CREAT | O_TRUNC, 0666)));
+  }
+  const std::vector<replay::Stint> stints = replay::run_replay(scenario, static_cast<policy::Order>(order));
+  if (const auto path = arguments.text("--stints")) {
+    const Result<> written = write_all(stints_file.get(), replay::stints_csv(scenario, stints));
+    if (!written) return written.error().within(*path);
+  }
+  const Score score = replay::score_of(scenario, stints);
+  for (const AccountScore& account : score.accounts) {
+    if (scenario.budgets.is_leaf(account.account)) continue;
+    print_hint(
+        fmt::format("{} takes no jobs in these budgets, so its jobs ran unallocated", account.account));
+  }
+  if (arguments.has("--json")) {
+    print_json(score_json(scenario, score, kPolicies[order], arguments.has("--history")));
+  } else {
+    print_summary(scenario, score, kPolicies[order]);
+    print_accounts(score, arguments.has("--history"));
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command simulate_command() {
+  return {"simulate",
+          "replay a scenario, or this cluster's history under other budgets",
+          {{"SCENARIO", "", "a directory with scenario.toml, budgets.toml and jobs.csv"},
+           {"--stints", "FILE", "write the schedule there, one row a stint"},
+           {"--policy", "NAME", "fair (the default), priority or fair-tree"},
+           {"--history", "FILE", "replay what `gpurota history --csv` printed, in place of a scenario"},
+           {"--budgets", "FILE", "with --history: the budgets to try"},
+           {"--hosts", "N", "with --history: the number of hosts"},
+           {"--gpus", "N", "with --history: the GPUs of each host"},
+           kJsonOption},
+          simulate};
+}
+
+}  // namespace gpurota::cli
