@@ -7,6 +7,7 @@
 #include <sys/un.h>
 
 #include <cerrno>
+#include <climits>
 #include <cstddef>
 #include <cstdlib>
 
@@ -60,7 +61,8 @@ struct Envelope {
 
 std::string device_directory() {
   const char* directory = std::getenv("GPUROTA_SIMGPU_DIR");
-  return directory != nullptr ? directory : "";
+  char resolved[PATH_MAX];
+  return directory != nullptr && realpath(directory, resolved) != nullptr ? resolved : "";
 }
 
 std::optional<HostInfo> read_host(const std::string& directory) {

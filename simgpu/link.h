@@ -11,7 +11,7 @@
 
 namespace gpurota::simgpu {
 
-/// GPUROTA_SIMGPU_DIR, or empty.
+/// GPUROTA_SIMGPU_DIR as an absolute path, or empty if there is no such directory.
 std::string device_directory();
 
 /// What the last daemon of `directory` wrote. It may have ended since.

@@ -154,12 +154,8 @@ CUresult cuMemHostRegister_v2(void* pointer, size_t size, unsigned /*flags*/) {
   ENTER_CONTEXT();
   const CUdeviceptr address = address_of(pointer);
   if (address == 0 || address >= Memory::kFirstAddress || size == 0) return CUDA_ERROR_INVALID_VALUE;
-  auto& mappings = memory().mappings;
-  if (memory().find(address) != mappings.end() ||
-      mappings.lower_bound(address) != mappings.lower_bound(address + size)) {
-    return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
-  }
-  mappings[address] = {
+  if (memory().overlaps(address, size)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+  memory().mappings[address] = {
       .kind = Kind::kRegistered, .size = size, .device = context->device, .owner = context.get()};
   return CUDA_SUCCESS;
 }

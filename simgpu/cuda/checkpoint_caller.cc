@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/text.h"
 #include "simgpu/cuda/checkpoint.h"
@@ -51,7 +50,10 @@ std::vector<std::string> paths_in(const std::string& directory) {
 class Target {
  public:
   ~Target() {
-    if (mailbox_ != nullptr) ::munmap(mailbox_, sizeof *mailbox_);
+    if (mailbox_ == nullptr) return;
+    // Closing is not enough if another thread has forked.
+    ::flock(file_.get(), LOCK_UN);
+    ::munmap(mailbox_, sizeof *mailbox_);
   }
 
   CUresult open(int pid) {
@@ -105,9 +107,7 @@ class Target {
 
 /// `refusal` is the caller's own verdict on its arguments. The target records the calls that it answers.
 Outcome send(int pid, Order order, CUresult refusal = CUDA_SUCCESS) {
-  const std::unique_ptr<char, void (*)(void*)> directory(realpath(device_directory().c_str(), nullptr),
-                                                         std::free);
-  if (directory) order.directory.set(directory.get());
+  order.directory.set(device_directory());
   if (pid <= 0) return {.result = CUDA_ERROR_INVALID_VALUE};
   Target target;
   if (refusal == CUDA_SUCCESS) refusal = target.open(pid);

@@ -48,11 +48,7 @@ CUresult choose_gpus(std::vector<unsigned>& gpus, const HostInfo& host) {
 }
 
 CUresult initialise(Driver& state) {
-  // The program may change its working directory later.
-  const std::unique_ptr<char, void (*)(void*)> directory(realpath(device_directory().c_str(), nullptr),
-                                                         std::free);
-  if (!directory) return CUDA_ERROR_NO_DEVICE;
-  state.directory = directory.get();
+  state.directory = device_directory();
   auto attachment = Attachment::open(state.directory);
   const auto host = read_host(state.directory);
   if (!attachment || !host) return CUDA_ERROR_NO_DEVICE;
@@ -127,8 +123,6 @@ uintptr_t new_handle() {
   return last += 16;
 }
 
-bool forked_from_cuda() { return forked; }
-
 ThreadState& this_thread() {
   thread_local ThreadState state;
   if (state.id == 0) state.id = new_handle();
@@ -149,8 +143,9 @@ void start_thread(const char* name, void (*body)()) {
 
 std::unique_ptr<Attachment> Attachment::open(const std::string& directory) {
   auto link = Link::open(directory);
+  if (!link) return nullptr;
   Fd control(::open((directory + kControlFile).c_str(), O_RDONLY | O_CLOEXEC));
-  if (!link || !control) return nullptr;
+  if (!control) return nullptr;
   void* page = ::mmap(nullptr, sizeof(HostInfo), PROT_READ, MAP_SHARED, control.get(), 0);
   if (page == MAP_FAILED) return nullptr;
   return std::make_unique<Attachment>(std::move(*link), std::move(control), page);

@@ -133,9 +133,6 @@ struct ThreadState {
 
 ThreadState& this_thread();
 
-/// Whether this process was forked from one that had called cuInit.
-bool forked_from_cuda();
-
 /// Starts a thread that takes no signals and lasts as long as the process.
 void start_thread(const char* name, void (*body)());
 

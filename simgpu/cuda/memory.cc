@@ -103,6 +103,11 @@ Memory::Mappings::iterator Memory::find(CUdeviceptr address) {
   return address - mapping->first < mapping->second.size ? mapping : mappings.end();
 }
 
+bool Memory::overlaps(CUdeviceptr address, size_t size) {
+  return find(address) != mappings.end() ||
+         mappings.lower_bound(address) != mappings.lower_bound(address + size);
+}
+
 bool Memory::covers(CUdeviceptr address, size_t size) {
   while (size > 0) {
     const auto mapping = find(address);

@@ -84,6 +84,8 @@ struct Memory {
   CUdeviceptr take_addresses(size_t size, size_t alignment = kGranularity);
   /// The mapping that contains `address`, or the end.
   Mappings::iterator find(CUdeviceptr address);
+  /// Whether any byte of the range is in a mapping.
+  bool overlaps(CUdeviceptr address, size_t size);
   /// Whether every byte of the range is in an accessible mapping.
   bool covers(CUdeviceptr address, size_t size);
   /// Where `address` is in this process; `size` is cut to what is contiguous there. An address of the host

@@ -1,4 +1,5 @@
 // Virtual memory management: addresses and memory are taken apart, and mapped onto each other.
+#include <algorithm>
 #include <bit>
 
 #include "simgpu/cuda/memory.h"
@@ -21,12 +22,6 @@ bool reserved(CUdeviceptr address, size_t size) {
   if (reservation == state().reservations.begin()) return false;
   --reservation;
   return size <= reservation->second && address - reservation->first <= reservation->second - size;
-}
-
-bool any_mapped(CUdeviceptr address, size_t size) {
-  auto& mappings = memory().mappings;
-  return memory().find(address) != mappings.end() ||
-         mappings.lower_bound(address) != mappings.lower_bound(address + size);
 }
 
 /// The mappings that make up exactly that range, or none.
@@ -65,7 +60,8 @@ CUresult cuMemAddressReserve(CUdeviceptr* address, size_t size, size_t alignment
 CUresult cuMemAddressFree(CUdeviceptr address, size_t size) {
   ENTER();
   const auto reservation = state().reservations.find(address);
-  if (reservation == state().reservations.end() || reservation->second != size || any_mapped(address, size)) {
+  if (reservation == state().reservations.end() || reservation->second != size ||
+      memory().overlaps(address, size)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   state().reservations.erase(reservation);
@@ -100,7 +96,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset, CUmemGenericA
   if (allocation == state().allocations.end() || offset != 0 || flags != 0) return CUDA_ERROR_INVALID_VALUE;
   const std::shared_ptr<Block>& block = allocation->second;
   if (!granular(address) || !granular(size) || size > block->size || !reserved(address, size) ||
-      any_mapped(address, size)) {
+      memory().overlaps(address, size)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   memory().mappings[address] = {.kind = Mapping::Kind::kVirtual,

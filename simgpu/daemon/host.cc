@@ -58,12 +58,15 @@ void Host::serve(const Fd& socket) {
     if (!answer(client, request) && !hung_up(socket.get())) break;
   }
 
-  for (auto& [id, work] : client.running) {
-    work.end = std::min(work.end, unix_now());
-    if (work.end > work.start) record_.work(client.pid, work);
-  }
   lock.lock();
   std::erase(clients_, &client);
+  // However late this thread is, the work did not last into the time of whoever got its memory.
+  const double gone_at = client.gone_at.value_or(unix_now());
+  lock.unlock();
+  for (auto& [id, work] : client.running) {
+    work.end = std::min(work.end, gone_at);
+    if (work.end > work.start) record_.work(client.pid, work);
+  }
 }
 
 bool Host::answer(Client& client, const Request& request) {
@@ -105,12 +108,13 @@ bool Host::answer(Client& client, const Request& request) {
   return false;
 }
 
-std::vector<ProcessUsage> Host::usage(unsigned gpu) const {
+std::vector<ProcessUsage> Host::usage(unsigned gpu) {
   std::vector<ProcessUsage> processes;
-  for (const Client* client : clients_) {
+  for (Client* client : clients_) {
+    if (client->held[gpu] == 0) continue;
     // Memory is free as soon as its holder has gone, even if that client's thread has yet to notice.
-    if (client->held[gpu] > 0 && !hung_up(client->socket))
-      processes.push_back({client->pid, client->held[gpu]});
+    if (!client->gone_at && hung_up(client->socket)) client->gone_at = unix_now();
+    if (!client->gone_at) processes.push_back({client->pid, client->held[gpu]});
   }
   return processes;
 }

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -28,6 +29,8 @@ class Host {
     pid_t pid = 0;
     uid_t uid = 0;
     uint64_t held[kMaxGpus] = {};
+    /// When another client first found it gone, in Unix seconds.
+    std::optional<double> gone_at;
     /// Work that has begun and not ended, by id.
     std::map<uint64_t, Request> running;
   };
@@ -48,7 +51,7 @@ class Host {
   Reply next_xid(const Request& request);
   Reply inject(const Client& client, const Request& request);
   /// The caller holds the mutex.
-  std::vector<ProcessUsage> usage(unsigned gpu) const;
+  std::vector<ProcessUsage> usage(unsigned gpu);
 
   const HostInfo info_;
   const Record record_;
