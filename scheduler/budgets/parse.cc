@@ -212,6 +212,10 @@ class Reader {
   }
 
   Result<> check_path(const toml::node& node, const std::string& path) const {
+    // It would be taken for an option, a group or, in a spreadsheet, a formula.
+    if (path.find_first_of("-@=+") == 0) {
+      return at(node, fmt::format("account {} cannot begin with '{}'", in_quotes(path), path[0]));
+    }
     const auto parts = split(path, "/");
     const bool padded =
         std::any_of(parts.begin(), parts.end(), [](std::string_view part) { return trim(part) != part; });

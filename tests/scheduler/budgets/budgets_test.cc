@@ -108,6 +108,7 @@ TEST(BudgetsFile, AWrongOneIsRefusedWithFileLineAndCause) {
       {"\"lab/eval\"", "lab.eval", ":25: unknown key 'eval' in account 'lab'; write an account's whole path"},
       {"\"open\"", "\"LAB\"", ":28: 'lab' is already in [accounts], on line 8"},
       {"\"open\"", "\"a\\u001b\"", ":28: 'a\\x1b' is not an account's path"},
+      {"\"open\"", "\"=open\"", ":28: account '=open' cannot begin with '='"},
       {"[\"u0\"]", "[]", ":12: users of account 'lab' is empty"},
       {"[\"u0\"]", "[\"u0, u1\"]", ":12: 'u0, u1' in users of account 'lab' is not one user"},
       {"until = 2030-01-31", "", ":19: a grant of account 'lab/train' has no end"},

@@ -1,0 +1,246 @@
+#include "scheduler/leader/admission.h"
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+
+#include "base/text.h"
+#include "proto/names.h"
+#include "scheduler/budgets/names.h"
+#include "scheduler/leader/planning.h"
+
+namespace gpurota::leader {
+namespace {
+
+using proto::JobSpec;
+using Hosts = std::vector<const proto::HostInfo*>;
+
+constexpr Seconds kLongestWindow{8 * 3600};
+constexpr Seconds kDebugWindow{15 * 60};
+constexpr uint32_t kMostDebugGpus = 2;
+constexpr Seconds kLongestGrace{3600};
+constexpr size_t kMostLiveJobs = 250000;
+constexpr size_t kLongestName = 1024;
+constexpr size_t kLongestPath = 4095;
+constexpr Bytes kLargestSpec = mebibytes(4);
+constexpr size_t kMostNamesListed = 8;
+
+std::string some_of(std::vector<std::string> names) {
+  if (names.size() > kMostNamesListed) {
+    names.resize(kMostNamesListed);
+    names.emplace_back("...");
+  }
+  return join(names, ", ");
+}
+
+std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+Result<> check_command(const JobSpec& spec) {
+  if (spec.argv().empty() || spec.argv(0).empty()) return fail("the job has no command; give it after --");
+  if (spec.ByteSizeLong() > kLargestSpec.count) {
+    return fail("the command and its environment take more than {}", format_size(kLargestSpec));
+  }
+  const auto has_nul = [](const std::string& text) { return text.find('\0') != std::string::npos; };
+  if (std::any_of(spec.argv().begin(), spec.argv().end(), has_nul) ||
+      std::any_of(spec.environment().begin(), spec.environment().end(), has_nul) ||
+      has_nul(spec.directory()) || has_nul(spec.output()) || has_nul(spec.name())) {
+    return fail("the job's command, environment, name and paths cannot hold a NUL byte");
+  }
+  if (!spec.directory().starts_with('/')) return fail("the job's directory must be an absolute path");
+  if (spec.name().size() > kLongestName) return fail("a job's name is at most {} bytes long", kLongestName);
+  return {};
+}
+
+Result<> check_values(const JobSpec& spec) {
+  for (const double value :
+       {spec.cpus(), spec.min_runtime_s(), spec.time_limit_s(), spec.grace_s(), spec.deadline()}) {
+    if (!std::isfinite(value) || value < 0) return fail("{} is not a possible amount or time", value);
+  }
+  if (!proto::JobClass_IsValid(spec.job_class()) || !proto::OnPreempt_IsValid(spec.on_preempt())) {
+    return fail("the leader does not know this --class or --on-preempt; upgrade it");
+  }
+  if (spec.gpus() == 0) return fail("a job needs at least one GPU; run work that needs none directly");
+  if (spec.has_cpus() && spec.cpus() == 0) return fail("-c must be above 0; leave it out for the default");
+  if (spec.has_memory_bytes() && spec.memory_bytes() == 0) {
+    return fail("--mem must be above 0; leave it out for the default");
+  }
+  if (spec.signal() < 1 || spec.signal() >= NSIG) return fail("there is no signal {}", spec.signal());
+  if (Seconds(spec.grace_s()) > kLongestGrace) {
+    return fail("--grace is at most {}, since another job waits meanwhile", format_duration(kLongestGrace));
+  }
+  if (Seconds(spec.min_runtime_s()) > kLongestWindow) {
+    return fail("--min-runtime is at most {}; a job runs on after it until another has a better claim",
+                format_duration(kLongestWindow));
+  }
+  if (spec.job_class() != proto::CLASS_DEBUG) return {};
+  if (spec.gpus() > kMostDebugGpus) {
+    return fail("a debug job takes at most {} GPUs; use --class batch for {}", kMostDebugGpus, spec.gpus());
+  }
+  if (Seconds(spec.min_runtime_s()) > kDebugWindow) {
+    return fail("a debug job's --min-runtime is at most {}; use --class batch for more",
+                format_duration(kDebugWindow));
+  }
+  return {};
+}
+
+Result<std::string> choose_account(const Budgets& budgets, const std::string& asked, const Person& person) {
+  if (asked.empty()) {
+    const auto own = accounts_of(budgets, person);
+    if (own.size() == 1) return own.front();
+    if (own.empty()) return fail("{} is in no account; ask a manager to add you to the budgets", person.name);
+    return fail("{} is in several accounts; choose one with -A: {}", person.name, some_of(own));
+  }
+  const auto account = find_account(budgets, asked);
+  std::vector<std::string> leaves;
+  if (!account || !budgets.is_leaf(*account)) {
+    for (const auto& [path, budget] : budgets.accounts) {
+      if (budgets.is_leaf(path) && (!account || is_below(path, *account))) leaves.push_back(path);
+    }
+  }
+  if (!account)
+    return fail("there is no account {}; the nearest is '{}'", in_quotes(asked), nearest(asked, leaves));
+  if (!leaves.empty())
+    return fail("account '{}' takes no jobs; choose one below it: {}", *account, some_of(leaves));
+  if (is_member(budgets, *account, person)) return *account;
+  const auto own = accounts_of(budgets, person);
+  return fail("{} is not a member of account '{}'; ask its managers{}", person.name, *account,
+              own.empty() ? "" : ", or use " + some_of(own));
+}
+
+/// The hosts that the job may use, whatever its size.
+Result<Hosts> permitted_hosts(const State& state, const JobSpec& spec) {
+  Hosts hosts;
+  for (const auto& [name, host] : state.hosts) {
+    if (spec.host().empty() || spec.host() == name) hosts.push_back(&host.info);
+  }
+  if (hosts.empty()) {
+    std::vector<std::string> names;
+    names.reserve(state.hosts.size());
+    for (const auto& [name, host] : state.hosts) names.push_back(name);
+    return fail("there is no host {}; the nearest is '{}'", in_quotes(spec.host()),
+                nearest(spec.host(), names));
+  }
+  const proto::HostInfo& first = *hosts.front();
+  std::erase_if(hosts, [&](const auto* host) {
+    return host->agent_uid() != 0 && host->agent_uid() != spec.owner().uid();
+  });
+  if (!hosts.empty()) return hosts;
+  return fail(
+      "the agent of {} runs as uid {}, and so can run only that user's jobs; run it as root for others",
+      first.name(), first.agent_uid());
+}
+
+uint32_t matching_gpus(const proto::HostInfo& host, const JobSpec& spec) {
+  return std::count_if(host.gpus().begin(), host.gpus().end(), [&](const proto::Gpu& gpu) {
+    return spec.gpu_type().empty() || is_gpu_type(type_of(gpu), spec.gpu_type());
+  });
+}
+
+/// Drops the hosts that have less than `needed`. If that would drop all, returns the most that one has.
+template <class Amount, class Measure>
+std::optional<Amount> narrow(Hosts& hosts, Amount needed, Measure measure) {
+  Amount most{};
+  for (const auto* host : hosts) most = std::max(most, measure(*host));
+  if (most < needed) return most;
+  std::erase_if(hosts, [&](const auto* host) { return measure(*host) < needed; });
+  return std::nullopt;
+}
+
+Error no_such_gpus(const Hosts& hosts, const JobSpec& spec) {
+  std::set<std::string> types;
+  for (const auto* host : hosts) {
+    for (const proto::Gpu& gpu : host->gpus()) types.insert(gpu.type());
+  }
+  const std::string place = spec.host().empty() ? "the cluster" : spec.host();
+  if (types.empty()) return fail("{} has no GPUs; `gpurota doctor` says why", place);
+  return fail("{} has no GPU of type {}; it has {}", place, in_quotes(spec.gpu_type()),
+              some_of({types.begin(), types.end()}));
+}
+
+Result<> check_fit(const State& state, const JobSpec& spec) {
+  Hosts hosts = TRY(permitted_hosts(state, spec));
+  const auto gpus = [&](const proto::HostInfo& host) { return matching_gpus(host, spec); };
+  if (const auto most = narrow(hosts, spec.gpus(), gpus)) {
+    if (*most == 0) return no_such_gpus(hosts, spec);
+    return fail("the job asks for {} GPUs, but {} {}{}, and a job cannot span hosts", spec.gpus(),
+                spec.host().empty() ? "no host has more than" : spec.host() + " has", *most,
+                spec.gpu_type().empty() ? "" : " of that type");
+  }
+  const std::string limit =
+      spec.host().empty() ? "no host with its GPUs has more than" : spec.host() + " has";
+  if (const auto most = narrow(hosts, spec.cpus(), [](const auto& host) { return host.cpus(); })) {
+    return fail("the job asks for {} CPUs, but {} {}", spec.cpus(), limit, *most);
+  }
+  const Bytes memory{spec.memory_bytes()};
+  if (const auto most = narrow(hosts, memory, [](const auto& host) { return Bytes{host.memory_bytes()}; })) {
+    return fail("the job asks for {} of memory, but {} {}", format_size(memory), limit, format_size(*most));
+  }
+  return {};
+}
+
+Result<std::string> output_path(const JobSpec& spec, JobId id) {
+  const std::string pattern = spec.output().empty() ? "gpurota-%j.out" : spec.output();
+  std::string name = spec.name();
+  std::replace(name.begin(), name.end(), '/', '_');
+  const std::map<char, std::string> fields{
+      {'j', std::to_string(id)}, {'x', name}, {'u', user_name(spec.owner())}, {'%', "%"}};
+  std::string path;
+  if (!pattern.starts_with('/')) path = spec.directory() + (spec.directory().ends_with('/') ? "" : "/");
+  for (size_t i = 0; i < pattern.size() && path.size() <= kLongestPath; ++i) {
+    if (pattern[i] == '%' && fields.contains(pattern[i + 1])) {
+      path += fields.at(pattern[++i]);
+    } else {
+      path += pattern[i];
+    }
+  }
+  if (path.size() > kLongestPath) return fail("the log's path is longer than {} bytes", kLongestPath);
+  return path;
+}
+
+void fill_defaults(JobSpec& spec) {
+  if (spec.name().empty()) spec.set_name(std::string(base_name(spec.argv(0)).substr(0, kLongestName)));
+  if (!spec.has_gpus()) spec.set_gpus(1);
+  if (!spec.has_signal()) spec.set_signal(SIGTERM);
+  if (!spec.has_min_runtime_s()) {
+    spec.set_min_runtime_s(spec.job_class() == proto::CLASS_BATCH ? 0 : kDebugWindow.count());
+  }
+  if (!spec.has_grace_s()) {
+    spec.set_grace_s((spec.min_runtime_s() > 0 ? proto::kDefaultGrace : proto::kUnallocatedGrace).count());
+  }
+}
+
+}  // namespace
+
+Person person_of(const proto::User& user) {
+  return {user_name(user), {user.group_names().begin(), user.group_names().end()}};
+}
+
+Result<Admitted> admit(const State& state, const proto::User& caller, const JobSpec& asked) {
+  if (state.jobs.size() >= kMostLiveJobs) {
+    return fail("the queue is full, at {} jobs; submit again when some have ended", kMostLiveJobs);
+  }
+  TRY(check_command(asked));
+  Admitted admitted;
+  Job& job = admitted.job;
+  job.set_id(state.last_job_id + 1);
+  job.set_state(proto::STATE_PENDING);
+  job.set_submitted(state.wall);
+  job.set_submitted_at(state.now.count());
+
+  JobSpec& spec = *job.mutable_spec() = asked;
+  *spec.mutable_owner() = caller;
+  fill_defaults(spec);
+  TRY(check_values(spec));
+  spec.set_account(TRY(choose_account(state.budgets, asked.account(), person_of(caller))));
+  TRY(check_fit(state, spec));
+  spec.set_output(TRY(output_path(spec, job.id())));
+
+  if (spec.min_runtime_s() == 0 && Seconds(spec.grace_s()) > proto::kUnallocatedGrace) {
+    spec.set_grace_s(proto::kUnallocatedGrace.count());
+    admitted.notes.push_back(fmt::format("an unallocated job's grace period is cut to {}",
+                                         format_duration(proto::kUnallocatedGrace)));
+  }
+  return admitted;
+}
+
+}  // namespace gpurota::leader

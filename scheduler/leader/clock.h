@@ -1,0 +1,26 @@
+// Ledger time: seconds that look like Unix time, but never step and run on from one leader to the next.
+#pragma once
+
+#include <string>
+
+#include "base/units.h"
+
+namespace gpurota::proto {
+class ClockEntry;
+}
+
+namespace gpurota::leader {
+
+/// A reading of the leader's two clocks.
+struct Moment {
+  /// Since this host booted.
+  Seconds steady{};
+  /// Unix seconds.
+  double wall = 0;
+};
+
+/// What to add to the steady clock of this `boot` to get ledger time. `last` is the previous leader's
+/// record, and is empty for a new ledger.
+Seconds ledger_offset(const proto::ClockEntry& last, const std::string& boot, Moment now);
+
+}  // namespace gpurota::leader

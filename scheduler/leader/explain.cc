@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "proto/names.h"
+#include "scheduler/leader/admission.h"
+#include "scheduler/leader/planning.h"
+#include "scheduler/leader/requests.h"
+#include "scheduler/leader/views.h"
+
+namespace gpurota::leader {
+namespace {
+
+proto::AccountShare share_view(const State& state, const policy::AccountFigures& figures) {
+  proto::AccountShare view;
+  view.set_account(figures.account);
+  const auto budget = state.budgets.accounts.find(figures.account);
+  if (budget != state.budgets.accounts.end()) view.set_why(budget->second.why);
+  view.set_share(figures.share);
+  view.set_entitlement(figures.entitlement);
+  view.set_entitled_gpus(figures.entitled_gpus);
+  view.set_funded(figures.funded);
+  if (figures.cap) view.set_cap(*figures.cap);
+  view.set_used(figures.used);
+  view.set_committed(figures.committed);
+  view.set_owed(figures.owed);
+  view.set_delivered(figures.delivered);
+  view.set_allocated_gpus(figures.allocated_gpus);
+  view.set_unallocated_gpus(figures.unallocated_gpus);
+  view.set_waiting_gpus(figures.waiting_gpus);
+  return view;
+}
+
+bool is_known(const std::optional<policy::Time>& time) { return time && *time != policy::kNever; }
+
+proto::Explanation explanation_view(const State& state, const Job& job, const policy::Explanation& said) {
+  proto::Explanation view;
+  view.set_state(job.state());
+  view.set_stage(policy::stage_name(said.stage));
+  view.set_reason(said.reason);
+  view.set_allocated(said.allocated);
+  *view.mutable_account() = share_view(state, said.account);
+  view.mutable_account()->set_account(job.spec().account());
+  view.set_jobs_ahead(said.jobs_ahead);
+  view.set_gpus_ahead(said.gpus_ahead);
+  for (const policy::Blocker& blocker : said.blockers) {
+    proto::Blocker& shown = *view.add_blockers();
+    shown.set_job(blocker.job);
+    shown.set_account(blocker.account);
+    shown.set_host(blocker.host);
+    shown.set_gpus(blocker.gpus);
+    shown.set_protected_until(state.to_wall(blocker.protected_until));
+  }
+  view.set_now(state.wall);
+  if (is_known(said.earliest_start)) view.set_earliest_start(state.to_wall(*said.earliest_start));
+  if (is_known(said.expected_start)) view.set_expected_start(state.to_wall(*said.expected_start));
+  if (is_known(said.protected_until)) view.set_protected_until(state.to_wall(*said.protected_until));
+  if (job.spec().deadline() > 0) view.set_deadline(job.spec().deadline());
+  view.set_deadline_at_risk(said.deadline_at_risk);
+  view.set_window_cost(said.window_cost);
+  if (said.limit_cost) view.set_limit_cost(*said.limit_cost);
+  for (const std::string& remedy : said.remedies) view.add_remedies(remedy);
+  return view;
+}
+
+void overrule(const Job& job, const Standing& standing, proto::Explanation& view) {
+  view.set_stage(standing.stage);
+  view.set_reason(standing.reason);
+  view.clear_remedies();
+  if (standing.stage == "ended") {
+    view.set_reason(fmt::format("it has ended ({}, exit code {}){}{}", proto::name_of(job.state()),
+                                job.exit_code(), standing.reason.empty() ? "" : ": ", standing.reason));
+  } else if (standing.stage == "unreachable") {
+    if (job.has_holding()) view.set_state(proto::STATE_UNKNOWN);
+    view.clear_earliest_start();
+    view.clear_expected_start();
+    view.add_remedies(fmt::format("have an operator start the agent on {} again", job.host()));
+  } else if (standing.stage == "held" || standing.stage == "paused") {
+    view.add_remedies(fmt::format("run `gpurota resume {}`", job.id()));
+  }
+}
+
+}  // namespace
+
+Result<> why(State& state, Ticket ticket, JobId id) {
+  const Job job = TRY(find_job(state, id));
+  refresh_policy(state);
+  proto::Explanation view =
+      explanation_view(state, job, state.policy->explain(id, state.now).value_or(policy::Explanation()));
+  view.set_job(id);
+  if (const auto standing = standing_of(state, job)) overrule(job, *standing, view);
+  *state.answer(ticket).mutable_explanation() = std::move(view);
+  return {};
+}
+
+Result<> preview(State& state, Ticket ticket, const proto::User& caller, const proto::Submit& request) {
+  const Job job = TRY(admit(state, caller, request.spec())).job;
+  refresh_policy(state);
+  *state.answer(ticket).mutable_explanation() =
+      explanation_view(state, job, state.policy->preview(policy_spec(state, job), state.now));
+  return {};
+}
+
+Result<> share(State& state, Ticket ticket) {
+  refresh_policy(state);
+  proto::ShareTree& tree = *state.answer(ticket).mutable_shares();
+  tree.set_lookback_s(state.budgets.lookback.count());
+  tree.set_revision(state.budgets_revision);
+  for (const auto& figures : state.policy->accounts(state.now))
+    *tree.add_accounts() = share_view(state, figures);
+  return {};
+}
+
+}  // namespace gpurota::leader

@@ -1,0 +1,140 @@
+#include "scheduler/leader/goals.h"
+
+#include "base/log.h"
+#include "proto/names.h"
+#include "scheduler/leader/planning.h"
+#include "scheduler/leader/views.h"
+
+namespace gpurota::leader {
+namespace {
+
+using proto::Goal;
+
+bool suspends(Goal goal) {
+  return goal == proto::GOAL_PAUSE || goal == proto::GOAL_PARK || goal == proto::GOAL_STORE;
+}
+
+/// Calls `answer` for each waiter of the job, and drops those for which it returns true.
+template <class Answer>
+void answer_waiters(State& state, const Job& job, Answer answer) {
+  for (auto [waiter, end] = state.waiters.equal_range(job.id()); waiter != end;) {
+    waiter = answer(waiter->second) ? state.waiters.erase(waiter) : std::next(waiter);
+  }
+}
+
+void pursue(State& state, Job& job, Goal goal, const std::string& reason) {
+  if (job.settled() || job.assignment().goal() != goal) assign(state, job, goal, reason);
+}
+
+}  // namespace
+
+void send_assignment(State& state, const Job& job) {
+  const ConnectionId connection = state.hosts.at(job.host()).connection;
+  if (connection == 0) return;
+  proto::Assignment& assignment = *state.message_to(connection).mutable_assignment();
+  assignment = job.assignment();
+  assignment.set_job(job.id());
+  assignment.set_ran_s(job.ran_s());
+  assignment.set_starts(job.starts());
+  assignment.set_recorded_incarnation(job.last_stint().incarnation());
+  if (assignment.goal() == proto::GOAL_FORGET) return;
+  *assignment.mutable_spec() = job.spec();
+  assignment.mutable_spec()->MergeFrom(state.ledger.secrets(job.id()));
+}
+
+void assign(State& state, Job& job, Goal goal, const std::string& reason) {
+  proto::Assignment& assignment = *job.mutable_assignment();
+  assignment.set_revision(assignment.revision() + 1);
+  assignment.set_goal(goal);
+  assignment.set_reason(reason);
+  job.set_settled(false);
+  job.clear_refusal();
+  state.touch(job);
+  send_assignment(state, job);
+}
+
+bool has_reached(const Job& job, Goal goal) {
+  if (!suspends(goal)) return false;
+  if (!job.on_host()) return true;
+  if (goal == proto::GOAL_PAUSE && job.state() == proto::STATE_PAUSED) return true;
+  if (job.has_holding()) return false;
+  return goal == proto::GOAL_STORE ? job.state() == proto::STATE_STORED : is_suspended(job.state());
+}
+
+void steer(State& state, Job& job) {
+  // While an assignment is unsettled, the state that was last reported may be about to change.
+  const bool at_rest = job.settled() || !job.on_host();
+  const bool nothing_to_unpause = job.asked() == proto::GOAL_RUN && !job.has_holding();
+  if (nothing_to_unpause || (at_rest && has_reached(job, job.asked()))) {
+    job.clear_asked();
+    state.touch(job);
+  }
+  // Pausing, or ending a pause, frees no GPU, so it must not displace a yield.
+  if (job.holding().yielding() && job.asked() < proto::GOAL_PARK) {
+    pursue(state, job, proto::GOAL_YIELD, "preempted");
+  } else if (job.asked() != proto::GOAL_UNKNOWN) {
+    pursue(state, job, job.asked(), job.asked_reason());
+  }
+  if (job.asked() != proto::GOAL_UNKNOWN) return;
+  answer_waiters(state, job, [&](const Waiter& waiter) {
+    if (!has_reached(job, waiter.goal)) return false;
+    *state.answer(waiter.ticket).mutable_job() = full_view(state, job);
+    return true;
+  });
+}
+
+void refuse_waiters(State& state, const Job& job, const std::string& why) {
+  answer_waiters(state, job, [&](const Waiter& waiter) {
+    if (waiter.goal == proto::GOAL_UNKNOWN) return false;
+    if (waiter.goal != job.assignment().goal() && has_reached(job, waiter.goal)) return false;
+    state.refuse(waiter.ticket, why);
+    return true;
+  });
+}
+
+void leave_host(State& state, Job& job) {
+  assign(state, job, proto::GOAL_FORGET, "");
+  job.set_on_host(false);
+  job.clear_former_gpus();
+  job.clear_bound_to_gpus();
+  state.hosts.at(job.host()).jobs.erase(job.id());
+}
+
+void cancel_job(State& state, Job& job, const std::string& reason) {
+  if (!job.cancelled()) job.set_asked_reason(reason);
+  job.set_cancelled(true);
+  if (!job.on_host()) {
+    job.set_reason(job.asked_reason());
+    return end_job(state, job, proto::STATE_CANCELLED, proto::kExitCancelled);
+  }
+  job.set_asked(proto::GOAL_CANCEL);
+  state.touch(job);
+  tell_hold(state, job);
+  steer(state, job);
+}
+
+void end_job(State& state, Job& job, proto::JobState end, int exit_code) {
+  const JobId id = job.id();
+  log::debug("job {} has ended: {}", id, proto::name_of(end));
+  job.set_state(end);
+  job.set_exit_code(exit_code);
+  if (job.ended() == 0) job.set_ended(state.wall);
+  job.clear_holding();
+  job.clear_hold();
+  if (job.on_host()) leave_host(state, job);
+  state.ledger.put_job(job);
+  state.policy->remove_job(id, state.now);
+  state.policy_has_news = true;
+  answer_waiters(state, job, [&](const Waiter& waiter) {
+    if (suspends(waiter.goal)) {
+      state.refuse(waiter.ticket,
+                   fmt::format("job {} ended ({}) before it could be suspended", id, proto::name_of(end)));
+    } else {
+      *state.answer(waiter.ticket).mutable_job() = full_view(state, job);
+    }
+    return true;
+  });
+  state.jobs.erase(id);
+}
+
+}  // namespace gpurota::leader

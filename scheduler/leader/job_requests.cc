@@ -1,0 +1,190 @@
+#include <algorithm>
+
+#include "base/text.h"
+#include "proto/names.h"
+#include "scheduler/budgets/names.h"
+#include "scheduler/leader/admission.h"
+#include "scheduler/leader/goals.h"
+#include "scheduler/leader/planning.h"
+#include "scheduler/leader/requests.h"
+#include "scheduler/leader/views.h"
+
+namespace gpurota::leader {
+namespace {
+
+/// A page of history reads no more jobs than this, so that a filter cannot stall the leader.
+constexpr uint64_t kHistoryPage = 500;
+constexpr size_t kLongestToken = 256;
+
+/// The job in memory if it has not ended, and else null.
+Result<Job*> job_to_act_on(State& state, const proto::User& caller, JobId id) {
+  const proto::User owner = TRY(find_job(state, id)).spec().owner();
+  if (!caller.is_operator() && caller.uid() != owner.uid()) {
+    return fail("job {} belongs to {}; only its owner or an operator may act on it", id, user_name(owner));
+  }
+  const auto live = state.jobs.find(id);
+  return live == state.jobs.end() ? nullptr : &live->second;
+}
+
+Result<Job*> live_job_to_act_on(State& state, const proto::User& caller, JobId id) {
+  Job* job = TRY(job_to_act_on(state, caller, id));
+  if (job == nullptr) {
+    return fail("job {} has already ended ({})", id, proto::name_of(TRY(find_job(state, id)).state()));
+  }
+  if (job->cancelled()) return fail("job {} is being cancelled", id);
+  return job;
+}
+
+void answer_submitted(State& state, Ticket ticket, const Job& job, const std::vector<std::string>& notes) {
+  const proto::JobView view = full_view(state, job);
+  proto::Submitted& submitted = *state.answer(ticket).mutable_submitted();
+  *submitted.mutable_job() = view;
+  if (job.spec().min_runtime_s() == 0) {
+    submitted.add_notes(fmt::format(
+        "job {} is unallocated: it is free, and can be preempted at any moment; --min-runtime protects it",
+        job.id()));
+  } else if (!view.allocated() && !proto::has_ended(job.state())) {
+    submitted.add_notes(fmt::format(
+        "job {} is unallocated for now: account '{}' has no share or is at a cap; see `gpurota share`",
+        job.id(), job.spec().account()));
+  }
+  for (const std::string& note : notes) submitted.add_notes(note);
+}
+
+bool matches(const Job& job, const proto::ListHistory& filter) {
+  const std::string account = lower_case(job.spec().account());
+  const std::string wanted = lower_case(filter.account());
+  return (wanted.empty() || account == wanted || is_below(account, wanted)) &&
+         (filter.user().empty() || filter.user() == user_name(job.spec().owner())) &&
+         job.ended() >= filter.since();
+}
+
+proto::EndedJob ended_view(State& state, const Job& job, bool with_stints) {
+  proto::EndedJob ended;
+  *ended.mutable_job() = with_stints ? full_view(state, job) : brief_view(state, job, {});
+  ended.set_began(job.first_began());
+  ended.set_gpu_seconds(job.gpu_seconds());
+  ended.set_charged_gpu_seconds(job.charged_gpu_seconds());
+  ended.set_suspend_s(job.suspend_cost_s());
+  ended.set_resume_s(job.resume_cost_s());
+  return ended;
+}
+
+}  // namespace
+
+Result<> submit(State& state, Ticket ticket, const proto::User& caller, const proto::Submit& request) {
+  if (request.token().size() > kLongestToken) return fail("the request's token is too long");
+  if (const auto first = state.ledger.job_by_token(caller.uid(), request.token())) {
+    answer_submitted(state, ticket, TRY(find_job(state, first->id())), {});
+    return {};
+  }
+  Admitted admitted = TRY(admit(state, caller, request.spec()));
+  proto::JobSpec secrets;
+  secrets.mutable_environment()->Swap(admitted.job.mutable_spec()->mutable_environment());
+  state.last_job_id = admitted.job.id();
+  const Job& job = state.jobs[state.last_job_id] = std::move(admitted.job);
+  state.ledger.add_job(job, secrets, request.token());
+  state.policy->add_job(policy_spec(state, job), state.now);
+  state.policy_has_news = true;
+  answer_submitted(state, ticket, job, admitted.notes);
+  return {};
+}
+
+Result<> wait(State& state, Ticket ticket, JobId id) {
+  if (!state.jobs.contains(id)) return show(state, ticket, id);
+  state.waiters.emplace(id, Waiter{ticket});
+  return {};
+}
+
+Result<> cancel(State& state, Ticket ticket, const proto::User& caller, JobId id) {
+  Job* job = TRY(job_to_act_on(state, caller, id));
+  if (job == nullptr) return show(state, ticket, id);
+  state.waiters.emplace(id, Waiter{ticket, proto::GOAL_CANCEL});
+  cancel_job(state, *job, "cancelled by " + user_name(caller));
+  return {};
+}
+
+Result<> suspend(State& state, Ticket ticket, const proto::User& caller, const proto::Suspend& request) {
+  if (request.to() != proto::STATE_PAUSED && !is_suspended(request.to())) {
+    return fail("a job can be suspended only to paused, parked or stored");
+  }
+  const proto::Goal goal = request.to() == proto::STATE_PAUSED   ? proto::GOAL_PAUSE
+                           : request.to() == proto::STATE_PARKED ? proto::GOAL_PARK
+                                                                 : proto::GOAL_STORE;
+  Job& job = *TRY(live_job_to_act_on(state, caller, request.job()));
+  job.set_asked(std::max(job.asked(), goal));
+  job.set_asked_reason("suspended by " + user_name(caller));
+  job.set_hold(job.asked_reason());
+  state.touch(job);
+  tell_hold(state, job);
+  state.waiters.emplace(job.id(), Waiter{ticket, goal});
+  steer(state, job);
+  return {};
+}
+
+Result<> resume(State& state, Ticket ticket, const proto::User& caller, JobId id) {
+  Job& job = *TRY(live_job_to_act_on(state, caller, id));
+  refuse_waiters(state, job, fmt::format("job {} was resumed before it could be suspended", id));
+  if (job.asked() != proto::GOAL_UNKNOWN || job.state() == proto::STATE_PAUSED) {
+    job.set_asked(proto::GOAL_RUN);
+    job.set_asked_reason("resumed by " + user_name(caller));
+  }
+  job.clear_hold();
+  job.clear_failures();
+  job.clear_retry_at();
+  state.touch(job);
+  tell_hold(state, job);
+  steer(state, job);
+  return show(state, ticket, id);
+}
+
+Result<> show(State& state, Ticket ticket, JobId id) {
+  proto::JobView view = full_view(state, TRY(find_job(state, id)));
+  *state.answer(ticket).mutable_job() = std::move(view);
+  return {};
+}
+
+Result<> list_jobs(State& state, Ticket ticket, const proto::ListJobs& request) {
+  const auto funded = funded_accounts(state);
+  proto::JobList& list = *state.answer(ticket).mutable_jobs();
+  auto next = state.jobs.upper_bound(request.after());
+  for (size_t bytes = 0; next != state.jobs.end() && bytes < kPageBytes; ++next) {
+    bytes += (*list.add_jobs() = brief_view(state, next->second, funded)).ByteSizeLong();
+  }
+  list.set_more(next != state.jobs.end());
+  return {};
+}
+
+Result<> list_history(State& state, Ticket ticket, const proto::ListHistory& request) {
+  proto::History& history = *state.answer(ticket).mutable_history();
+  const std::vector<Job> jobs = state.ledger.ended_jobs(request.after(), kHistoryPage);
+  if (jobs.size() == kHistoryPage) history.set_next(jobs.back().id());
+  size_t bytes = 0;
+  for (const Job& job : jobs) {
+    if (!matches(job, request)) continue;
+    bytes += (*history.add_jobs() = ended_view(state, job, request.with_stints())).ByteSizeLong();
+    if (bytes < kPageBytes) continue;
+    history.set_next(job.id());
+    break;
+  }
+  return {};
+}
+
+Result<> list_hosts(State& state, Ticket ticket) {
+  proto::HostList& list = *state.answer(ticket).mutable_hosts();
+  for (const auto& [name, host] : state.hosts) {
+    proto::HostView& view = *list.add_hosts();
+    *view.mutable_info() = host.info;
+    view.set_state(host.connection != 0 ? proto::HOST_READY : proto::HOST_UNREACHABLE);
+    std::map<std::string_view, JobId> holders;
+    for (const JobId id : host.jobs) {
+      const Job& job = state.jobs.at(id);
+      if (!job.has_holding()) continue;
+      for (const std::string& uuid : job.assignment().gpus()) holders[uuid] = id;
+    }
+    for (const proto::Gpu& gpu : host.info.gpus()) view.add_holders(holders[gpu.uuid()]);
+  }
+  return {};
+}
+
+}  // namespace gpurota::leader

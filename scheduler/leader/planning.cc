@@ -1,0 +1,255 @@
+#include "scheduler/leader/planning.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "scheduler/leader/goals.h"
+
+namespace gpurota::leader {
+namespace {
+
+using policy::Decision;
+using Uuids = google::protobuf::RepeatedPtrField<std::string>;
+
+/// For each record that a rebuild reads, the next one waits this long: many times what it took.
+constexpr Seconds kRestPerRecord{100e-6};
+/// What was owed is kept in this many parts of a lookback.
+constexpr int kOwedPeriods = 168;
+
+policy::HostGpus positions_of(const Host& host, const Uuids& uuids) {
+  policy::HostGpus found{.host = host.info.name()};
+  for (size_t position = 0; position < host.uuids.size(); ++position) {
+    if (std::find(uuids.begin(), uuids.end(), host.uuids[position]) != uuids.end()) {
+      found.gpus.push_back(static_cast<int>(position));
+    }
+  }
+  return found;
+}
+
+void list_gpus(const State& state, Host& host) {
+  host.uuids.clear();
+  host.gpus.clear();
+  for (const proto::Gpu& gpu : host.info.gpus()) {
+    host.uuids.push_back(gpu.uuid());
+    host.gpus.push_back({type_of(gpu)});
+  }
+  for (const JobId id : host.jobs) {
+    const Job& job = state.jobs.at(id);
+    for (const std::string& uuid : job.has_holding() ? job.assignment().gpus() : job.former_gpus()) {
+      if (std::find(host.uuids.begin(), host.uuids.end(), uuid) != host.uuids.end()) continue;
+      host.uuids.push_back(uuid);
+      host.gpus.push_back({job.gpu_type(), false});
+    }
+  }
+}
+
+Budgets in_ledger_time(const State& state) {
+  Budgets budgets = state.budgets;
+  for (auto& [path, account] : budgets.accounts) {
+    for (Grant& grant : account.grants) grant.until += state.policy_skew;
+  }
+  return budgets;
+}
+
+void restore_holding(State& state, const Job& job) {
+  const proto::Holding& holding = job.holding();
+  // What came before the last change in charging is over, and counts as any past usage does.
+  const auto& toggles = holding.charge_toggles_s();
+  const Seconds past(toggles.empty() ? 0 : *toggles.rbegin());
+  const policy::Time acquired(holding.acquired_at());
+  for (const auto& usage : charges_of(job, acquired, past)) state.policy->restore_usage(usage, state.now);
+
+  policy::Stint stint{.placement = {positions_of(state.hosts.at(job.host()), job.assignment().gpus())},
+                      .allocated = is_charging(holding),
+                      .acquired = is_charging(holding) ? acquired + past : acquired,
+                      .stopping = holding.yielding()};
+  if (holding.has_began_at()) stint.began = Seconds(holding.began_at());
+  if (state.policy->restore_stint(job.id(), stint, state.now)) return;
+  log::error("job {} does not fit its GPUs on {}; it is not started again until they are free", job.id(),
+             job.host());
+  state.policy->hold(job.id(), policy::kNever, state.now);
+}
+
+void restore_job(State& state, const Job& job) {
+  policy::JobPast past{.ran = Seconds(job.ended_stints_ran_s())};
+  if (job.has_released_at()) past.last_released = Seconds(job.released_at());
+  state.policy->add_job(policy_spec(state, job), state.now, past);
+  if (!job.has_holding()) state.policy->set_suspension(job.id(), suspension_of(state, job), state.now);
+  tell_hold(state, job);
+  if (job.has_holding()) restore_holding(state, job);
+}
+
+void start(State& state, Job& job, const Decision& decision) {
+  const policy::HostGpus& place = decision.placement.front();
+  Host& host = state.hosts.at(place.host);
+  host.jobs.insert(job.id());
+  job.set_host(place.host);
+  job.set_on_host(true);
+  job.set_gpu_type(host.gpus.at(place.gpus.front()).type);
+
+  proto::Holding& holding = *job.mutable_holding();
+  holding.set_acquired_at(state.now.count());
+  if (decision.allocated) holding.add_charge_toggles_s(0);
+
+  proto::Assignment& assignment = *job.mutable_assignment();
+  assignment.set_incarnation(assignment.incarnation() + 1);
+  assignment.set_window_s(decision.window.count());
+  assignment.clear_gpus();
+  for (const int position : place.gpus) assignment.add_gpus(host.uuids.at(position));
+  assign(state, job, proto::GOAL_RUN, decision.reason);
+}
+
+void preempt(State& state, Job& job, const Decision& decision) {
+  // Its owner's own request already frees the GPUs. Should the agent refuse that, the yield follows.
+  job.mutable_holding()->set_yielding(true);
+  state.touch(job);
+  if (job.asked() >= proto::GOAL_PARK) return;
+  assign(state, job, proto::GOAL_YIELD,
+         fmt::format("preempted for job {}: {}", decision.for_job, decision.reason));
+}
+
+void reclassify(State& state, Job& job, const Decision& decision) {
+  proto::Holding& holding = *job.mutable_holding();
+  if (is_charging(holding) == decision.allocated) return;
+  holding.add_charge_toggles_s(std::max(0.0, state.now.count() - holding.acquired_at()));
+  state.touch(job);
+}
+
+}  // namespace
+
+std::string type_of(const proto::Gpu& gpu) {
+  return is_gpu_type(gpu.model(), gpu.type()) ? gpu.model() : gpu.type() + " " + gpu.model();
+}
+
+policy::JobSpec policy_spec(const State& state, const Job& job) {
+  const proto::JobSpec& spec = job.spec();
+  policy::JobSpec result{.id = job.id(),
+                         .account = spec.account(),
+                         .user = user_name(spec.owner()),
+                         .job_class = spec.job_class() == proto::CLASS_DEBUG ? policy::JobClass::kDebug
+                                                                             : policy::JobClass::kBatch,
+                         .submitted = Seconds(job.submitted_at()),
+                         .gpus = static_cast<int>(spec.gpus()),
+                         .gpu_type = spec.gpu_type(),
+                         .cpus = spec.cpus(),
+                         .memory = {spec.memory_bytes()},
+                         .required_host = spec.host(),
+                         .window = Seconds(spec.min_runtime_s()),
+                         .priority = spec.priority(),
+                         .suspend_cost = Seconds(job.suspend_cost_s()),
+                         .resume_cost = Seconds(job.resume_cost_s())};
+  if (spec.time_limit_s() > 0) result.time_limit = Seconds(spec.time_limit_s());
+  if (spec.deadline() > 0) result.deadline = Seconds(spec.deadline()) + state.policy_skew;
+  return result;
+}
+
+std::optional<policy::Suspension> suspension_of(const State& state, const Job& job) {
+  if (!job.on_host() || job.state() == proto::STATE_PENDING) return std::nullopt;
+  // It keeps no memory as far as the policy knows: the agent stores parked jobs when memory runs short.
+  const Uuids& former = job.former_gpus().empty() ? job.last_stint().gpus() : job.former_gpus();
+  return policy::Suspension{positions_of(state.hosts.at(job.host()), former), job.bound_to_gpus()};
+}
+
+std::vector<policy::UsageRecord> charges_of(const Job& job, policy::Time acquired, Seconds held) {
+  const auto& toggles = job.holding().charge_toggles_s();
+  std::vector<policy::UsageRecord> charges;
+  for (int i = 0; i < toggles.size(); i += 2) {
+    const Seconds from(toggles[i]);
+    const Seconds to = i + 1 < toggles.size() ? std::min(Seconds(toggles[i + 1]), held) : held;
+    if (to <= from) continue;
+    charges.push_back({job.spec().account(), user_name(job.spec().owner()), job.gpu_type(),
+                       static_cast<int>(job.spec().gpus()), acquired + from, acquired + to});
+  }
+  return charges;
+}
+
+void tell_hold(State& state, const Job& job) {
+  const bool kept_out = is_held(job) || job.cancelled();
+  state.policy->hold(job.id(), kept_out ? policy::kNever : std::max(state.now, Seconds(job.retry_at())),
+                     state.now);
+  state.policy_has_news = true;
+}
+
+void tell_host(State& state, const Host& host) {
+  state.policy->set_host({.name = host.info.name(),
+                          .gpus = host.gpus,
+                          .cpus = host.info.cpus(),
+                          .memory = {host.info.memory_bytes()},
+                          .open = host.connection != 0},
+                         state.now);
+  state.policy_has_news = true;
+}
+
+void tell_budgets(State& state) {
+  state.policy->set_budgets(in_ledger_time(state), state.now);
+  state.policy_has_news = true;
+}
+
+void update_host(State& state, Host& host, const proto::HostInfo& info) {
+  const std::vector<std::string> before = host.uuids;
+  host.info = info;
+  list_gpus(state, host);
+  // The policy knows a GPU by its position, so jobs must be told their new ones.
+  if (host.uuids != before && !host.jobs.empty()) return rebuild_policy(state);
+  tell_host(state, host);
+}
+
+void rebuild_policy(State& state) {
+  if (state.policy) save_owed(state);
+  state.policy_skew = state.now - Seconds(state.wall);
+  state.policy.emplace(in_ledger_time(state), state.now);
+  for (auto& [name, host] : state.hosts) {
+    list_gpus(state, host);
+    tell_host(state, host);
+  }
+  size_t records = state.hosts.size() + state.jobs.size();
+  state.ledger.each_usage(state.now - state.budgets.lookback, [&](const policy::UsageRecord& usage) {
+    state.policy->restore_usage(usage, state.now);
+    ++records;
+  });
+  state.ledger.each_owed([&](const policy::OwedRecord& owed) {
+    state.policy->restore_owed(owed, state.now);
+    ++records;
+  });
+  for (const auto& [id, job] : state.jobs) restore_job(state, job);
+  state.policy_has_news = true;
+  state.policy_is_off = false;
+  state.next_rebuild = state.now + kRestPerRecord * static_cast<double>(records);
+}
+
+void refresh_policy(State& state) {
+  if (state.policy_is_off && state.now >= state.next_rebuild) rebuild_policy(state);
+}
+
+void save_owed(State& state) {
+  const auto owed = state.policy->take_owed(state.now);
+  for (const auto& record : owed) state.ledger.add_owed(record, state.budgets.lookback / kOwedPeriods);
+  if (!owed.empty()) state.ledger.drop_owed(state.now - state.budgets.lookback);
+}
+
+policy::Time decide(State& state) {
+  const policy::Plan plan = state.policy->decide(state.now);
+  for (const Decision& decision : plan.decisions) {
+    Job& job = state.jobs.at(decision.job);
+    log::debug("job {}: {}", job.id(), decision.reason);
+    switch (decision.kind) {
+      case Decision::Kind::kStart:
+        start(state, job, decision);
+        break;
+      case Decision::Kind::kPreempt:
+        preempt(state, job, decision);
+        break;
+      case Decision::Kind::kReclassify:
+        reclassify(state, job, decision);
+        break;
+      case Decision::Kind::kStore:
+        // See `suspension_of`.
+        state.policy->refused(job.id(), policy::kNever, state.now);
+        break;
+    }
+  }
+  state.policy_has_news = false;
+  return plan.next;
+}
+
+}  // namespace gpurota::leader

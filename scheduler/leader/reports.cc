@@ -1,0 +1,297 @@
+#include "scheduler/leader/reports.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/log.h"
+#include "proto/names.h"
+#include "scheduler/leader/goals.h"
+#include "scheduler/leader/planning.h"
+
+namespace gpurota::leader {
+namespace {
+
+using proto::JobReport;
+using proto::Stint;
+
+/// News that is later than this has the policy built again from the ledger.
+constexpr Seconds kLate{1};
+constexpr Seconds kFirstBackOff{1};
+constexpr uint32_t kFailuresUntilHeld = 8;
+/// A fault after this much running is no sign of a loop.
+constexpr Seconds kHealthyRun{600};
+constexpr Seconds kYieldRetry{5};
+constexpr Seconds kHopelessYieldRetry{60};
+constexpr double kLongestDuration = 1e10;
+
+/// A reported duration, made safe to calculate with.
+Seconds duration(double seconds) {
+  return Seconds(std::isfinite(seconds) ? std::clamp(seconds, 0.0, kLongestDuration) : 0);
+}
+
+/// The two wall times may straddle a step of the clock. The stint's own durations limit the harm.
+Seconds switching_cost(const Stint& stint, double from, double to) {
+  return std::min(duration(to - from), duration(stint.held_s() - stint.ran_s()));
+}
+
+void take_open_stint(State& state, Job& job, const Stint& stint) {
+  proto::Holding& holding = *job.mutable_holding();
+  *holding.mutable_stint() = stint;
+  if (holding.has_began_at() || stint.began() == 0) return;
+
+  const Seconds starting = switching_cost(stint, stint.acquired(), stint.began());
+  const policy::Time acquired = state.now - duration(stint.held_s());
+  const policy::Time began = acquired + starting;
+  if (acquired - Seconds(holding.acquired_at()) > kLate) {
+    holding.set_acquired_at(acquired.count());
+    state.policy_is_off = true;
+  }
+  if (state.now - began > kLate) state.policy_is_off = true;
+  holding.set_began_at(std::max(began.count(), holding.acquired_at()));
+  job.set_resume_cost_s(starting.count());
+  state.touch(job);
+  state.policy->set_switching_cost(job.id(), Seconds(job.suspend_cost_s()), starting, state.now);
+  state.policy->began(job.id(), state.now);
+}
+
+void take_ended_stint(State& state, Job& job, const Stint& stint) {
+  const Seconds held = duration(stint.held_s());
+  const policy::Time acquired = std::min(Seconds(job.holding().acquired_at()), state.now - held);
+  const auto charges = charges_of(job, acquired, held);
+  state.ledger.add_stint(job.id(), stint, charges);
+
+  for (const policy::UsageRecord& usage : charges) {
+    const double rate = state.budgets.charge_rate(usage.gpu_type);
+    job.set_charged_gpu_seconds(job.charged_gpu_seconds() +
+                                (usage.to - usage.from).count() * usage.gpus * rate);
+  }
+  job.set_gpu_seconds(job.gpu_seconds() + held.count() * job.spec().gpus());
+  job.set_ended_stints_ran_s(job.ended_stints_ran_s() + duration(stint.ran_s()).count());
+  if (job.first_began() == 0) job.set_first_began(stint.began());
+  job.set_resume_cost_s(switching_cost(stint, stint.acquired(), stint.began()).count());
+  if (stint.ended_by() == proto::ENDED_BY_PARK || stint.ended_by() == proto::ENDED_BY_STORE ||
+      stint.ended_by() == proto::ENDED_BY_REQUEUE) {
+    job.set_suspend_cost_s(switching_cost(stint, stint.stopped(), stint.released()).count());
+  }
+  job.set_released_at((acquired + held).count());
+  *job.mutable_last_stint() = stint;
+  job.mutable_holding()->clear_stint();
+  state.touch(job);
+}
+
+bool stint_is_recorded(const Job& job) {
+  return job.last_stint().incarnation() == job.assignment().incarnation();
+}
+
+/// A stint is over once its job is parked, before it is known whether the store that follows will succeed.
+void amend_rung(State& state, Job& job, const Stint& stint) {
+  if (job.last_stint().ended_by() != proto::ENDED_BY_PARK || stint.ended_by() != proto::ENDED_BY_STORE)
+    return;
+  job.mutable_last_stint()->set_ended_by(stint.ended_by());
+  state.ledger.amend_stint(job.id(), job.last_stint());
+  state.touch(job);
+}
+
+/// A job is given GPUs again only once its last stint is in the ledger, so only the latest can be news.
+void take_stints(State& state, Job& job, const JobReport& report) {
+  for (const Stint& stint : report.stints()) {
+    if (stint.incarnation() == job.last_stint().incarnation()) amend_rung(state, job, stint);
+    if (!job.has_holding() || stint_is_recorded(job)) continue;
+    if (stint.incarnation() != job.assignment().incarnation()) continue;
+    if (stint.ended_by() != proto::ENDED_BY_NOTHING && (stint.released() != 0 || !report.holds_gpus())) {
+      take_ended_stint(state, job, stint);
+    } else {
+      take_open_stint(state, job, stint);
+    }
+  }
+}
+
+/// For a stint whose end will never be reported: it is charged as far as it is known to have lasted.
+void abandon_stint(State& state, Job& job, const std::string& reason) {
+  if (!job.holding().has_stint()) return;
+  Stint stint = job.holding().stint();
+  stint.set_released(stint.acquired() + stint.held_s());
+  stint.set_stopped(stint.released());
+  stint.set_ended_by(proto::ENDED_BY_FAULT);
+  stint.set_reason(reason);
+  take_ended_stint(state, job, stint);
+}
+
+void back_off(State& state, Job& job, const std::string& cause) {
+  job.set_failures(job.failures() + 1);
+  job.set_failure(cause);
+  const Seconds pause = kFirstBackOff * (1U << std::min(job.failures() - 1, kFailuresUntilHeld));
+  job.set_retry_at((state.now + std::max(pause, duration(job.refusal().retry_after_s()))).count());
+  log::warn("job {}: {}", job.id(), cause);
+  if (is_held(job)) return;
+  if (job.refusal().needs_owner()) {
+    job.set_hold("held until its owner resumes it: " + cause);
+  } else if (job.failures() >= kFailuresUntilHeld) {
+    job.set_hold(fmt::format("held after {} failures in a row: {}", job.failures(), cause));
+  }
+}
+
+void judge_stint(State& state, Job& job) {
+  if (!stint_is_recorded(job)) {
+    // Under any other goal, the start was overtaken.
+    if (job.assignment().goal() != proto::GOAL_RUN) return;
+    return back_off(state, job,
+                    job.has_refusal() ? job.refusal().message() : "its start failed: " + job.reason());
+  }
+  const Stint& stint = job.last_stint();
+  const bool faulted = stint.ended_by() == proto::ENDED_BY_FAULT;
+  if (!faulted || duration(stint.ran_s()) >= kHealthyRun) job.clear_failures();
+  if (faulted) back_off(state, job, stint.reason());
+}
+
+/// The policy has charged the job until now, and the ledger only for as long as its host says.
+void check_policy_charge(State& state, const Job& job) {
+  if (job.holding().charge_toggles_s().empty()) return;
+  const Seconds held = stint_is_recorded(job) ? duration(job.last_stint().held_s()) : Seconds(0);
+  if (std::chrono::abs(state.now - Seconds(job.holding().acquired_at()) - held) > kLate) {
+    state.policy_is_off = true;
+  }
+}
+
+void release(State& state, Job& job) {
+  check_policy_charge(state, job);
+  judge_stint(state, job);
+  job.clear_holding();
+  state.touch(job);
+  state.policy->set_switching_cost(job.id(), Seconds(job.suspend_cost_s()), Seconds(job.resume_cost_s()),
+                                   state.now);
+  state.policy->released(job.id(), state.now, suspension_of(state, job));
+  tell_hold(state, job);
+}
+
+void settle_yield(State& state, Job& job) {
+  if (!job.has_holding()) return;
+  job.mutable_holding()->clear_yielding();
+  if (!job.has_refusal()) return;
+  log::info("{}", job.refusal().message());
+  Seconds pause = duration(job.refusal().retry_after_s());
+  if (pause == Seconds(0)) pause = job.refusal().needs_owner() ? kHopelessYieldRetry : kYieldRetry;
+  state.policy->refused(job.id(), state.now + pause, state.now);
+}
+
+void settle(State& state, Job& job, const JobReport& report) {
+  job.set_settled(true);
+  if (report.has_refusal()) *job.mutable_refusal() = report.refusal();
+  state.touch(job);
+  const proto::Goal goal = job.assignment().goal();
+  if (goal == proto::GOAL_YIELD) settle_yield(state, job);
+  if (goal != job.asked()) return;
+  job.clear_asked();
+  if (!job.has_refusal() || job.state() != proto::STATE_RUNNING) return;
+  job.clear_hold();
+  tell_hold(state, job);
+}
+
+void take_standing(State& state, Job& job, const JobReport& report) {
+  // A job has ended only once its GPUs are free, so that whoever waits for it sees its whole last stint.
+  const proto::JobState standing = proto::has_ended(report.state()) ? job.state() : report.state();
+  const bool moved = standing != job.state() || report.bound_to_gpus() != job.bound_to_gpus();
+  if (moved || report.starts() > job.starts()) state.touch(job);
+  job.set_state(standing);
+  job.set_reason(report.reason());
+  job.set_ran_s(std::max(job.ran_s(), duration(report.ran_s()).count()));
+  job.set_starts(std::max(job.starts(), report.starts()));
+  *job.mutable_obstacles() = report.obstacles();
+  *job.mutable_former_gpus() = report.former_gpus();
+  job.set_bound_to_gpus(report.bound_to_gpus());
+  if (moved && !job.has_holding())
+    state.policy->set_suspension(job.id(), suspension_of(state, job), state.now);
+}
+
+int exit_code_of(const JobReport& report) {
+  if (report.state() == proto::STATE_CANCELLED) return proto::kExitCancelled;
+  if (report.state() == proto::STATE_TIMEOUT) return proto::kExitTimeLimit;
+  if (report.has_exit_code()) return report.exit_code();
+  return report.state() == proto::STATE_COMPLETED ? 0 : proto::kExitOwnFailure;
+}
+
+void finish(State& state, Job& job, const JobReport& report) {
+  check_policy_charge(state, job);
+  if (job.has_holding() && stint_is_recorded(job)) job.set_ended(job.last_stint().released());
+  end_job(state, job, report.state(), exit_code_of(report));
+}
+
+/// The job has nothing left on its host, so it may start anywhere.
+void requeue(State& state, Job& job) {
+  leave_host(state, job);
+  if (job.cancelled()) return cancel_job(state, job, job.asked_reason());
+  steer(state, job);
+}
+
+void lose(State& state, Job& job) {
+  const std::string reason = fmt::format("{} has lost its record of the job", job.host());
+  log::warn("job {}: {}", job.id(), reason);
+  job.set_state(proto::STATE_PENDING);
+  job.set_reason(reason);
+  abandon_stint(state, job, reason);
+  if (job.has_holding()) release(state, job);
+  state.policy->set_suspension(job.id(), std::nullopt, state.now);
+  requeue(state, job);
+}
+
+/// The host has a record that it should have dropped: the assignment that said so was lost.
+void dismiss(State& state, const Host& host, const JobReport& report) {
+  const auto live = state.jobs.find(report.job());
+  const std::optional<Job> job = live != state.jobs.end() ? live->second : state.ledger.job(report.job());
+  if (!job || (report.state() != proto::STATE_PENDING && !proto::has_ended(report.state()))) {
+    return log::warn("{} reports job {} as {}, but was not given it", host.info.name(), report.job(),
+                     proto::name_of(report.state()));
+  }
+  proto::Assignment& assignment = *state.message_to(host.connection).mutable_assignment();
+  assignment.set_job(job->id());
+  assignment.set_revision(job->assignment().revision());
+  assignment.set_goal(proto::GOAL_FORGET);
+  assignment.set_recorded_incarnation(job->last_stint().incarnation());
+}
+
+}  // namespace
+
+void take_report(State& state, Host& host, const JobReport& report) {
+  if (!host.jobs.contains(report.job())) return dismiss(state, host, report);
+  Job& job = state.jobs.at(report.job());
+  take_stints(state, job, report);
+  take_standing(state, job, report);
+
+  const bool settles = !job.settled() && report.settled_revision() >= job.assignment().revision();
+  const bool answers_owner = settles && job.assignment().goal() == job.asked();
+  if (settles) settle(state, job, report);
+
+  if (!report.holds_gpus()) {
+    const bool ended = proto::has_ended(report.state());
+    // Until the agent has settled or has ended this stint, it may simply not have seen the grant yet.
+    const bool frees = job.has_holding() && (ended || job.settled() || stint_is_recorded(job));
+    if (frees) abandon_stint(state, job, "its host did not report the stint's end");
+    if (ended) return finish(state, job, report);
+    if (frees) release(state, job);
+  }
+  if (answers_owner && job.has_refusal()) refuse_waiters(state, job, job.refusal().message());
+  if (job.state() == proto::STATE_PENDING && !job.has_holding()) return requeue(state, job);
+  steer(state, job);
+}
+
+void take_all_reports(State& state, Host& host, const proto::Hello& hello) {
+  std::map<JobId, uint64_t> revisions;
+  for (const JobId id : host.jobs) revisions[id] = state.jobs.at(id).assignment().revision();
+  std::set<JobId> reported;
+  for (const JobReport& report : hello.jobs()) {
+    reported.insert(report.job());
+    take_report(state, host, report);
+  }
+  for (const auto& [id, revision] : revisions) {
+    if (!host.jobs.contains(id)) continue;
+    Job& job = state.jobs.at(id);
+    const bool was_there = job.settled() || job.state() != proto::STATE_PENDING || job.holding().has_stint();
+    if (!reported.contains(id) && was_there) {
+      lose(state, job);
+    } else if (!job.settled() && job.assignment().revision() == revision) {
+      send_assignment(state, job);
+    }
+  }
+}
+
+}  // namespace gpurota::leader

@@ -1,0 +1,14 @@
+// Taking in what agents report: recording and charging stints, freeing GPUs, and ending jobs. Any report may
+// be repeated.
+#pragma once
+
+#include "scheduler/leader/state.h"
+
+namespace gpurota::leader {
+
+void take_report(State& state, Host& host, const proto::JobReport& report);
+
+/// The reports of a new connection. Assignments that are not settled are sent again.
+void take_all_reports(State& state, Host& host, const proto::Hello& hello);
+
+}  // namespace gpurota::leader

@@ -1,0 +1,37 @@
+// One function for each request in client.proto. It answers the ticket, now or through a waiter, or else
+// fails, having changed nothing, with the line that refuses the request.
+#pragma once
+
+#include "scheduler/leader/state.h"
+
+namespace gpurota::leader {
+
+// job_requests.cc
+Result<> submit(State& state, Ticket ticket, const proto::User& caller, const proto::Submit& request);
+Result<> wait(State& state, Ticket ticket, JobId id);
+Result<> cancel(State& state, Ticket ticket, const proto::User& caller, JobId id);
+Result<> suspend(State& state, Ticket ticket, const proto::User& caller, const proto::Suspend& request);
+Result<> resume(State& state, Ticket ticket, const proto::User& caller, JobId id);
+Result<> show(State& state, Ticket ticket, JobId id);
+Result<> list_jobs(State& state, Ticket ticket, const proto::ListJobs& request);
+Result<> list_history(State& state, Ticket ticket, const proto::ListHistory& request);
+Result<> list_hosts(State& state, Ticket ticket);
+
+// explain.cc
+Result<> why(State& state, Ticket ticket, JobId id);
+Result<> preview(State& state, Ticket ticket, const proto::User& caller, const proto::Submit& request);
+Result<> share(State& state, Ticket ticket);
+
+// budget_requests.cc
+Result<> show_budgets(State& state, Ticket ticket, const proto::ShowBudgets& request);
+Result<> apply_budgets(State& state, Ticket ticket, const proto::User& caller,
+                       const proto::ApplyBudgets& request);
+Result<> list_revisions(State& state, Ticket ticket, const proto::ListRevisions& request);
+
+/// At the start: the ledger's latest budgets, or else the file at `seed_path`, if any, as the first revision.
+Result<> load_budgets(State& state, const std::string& seed_path);
+
+/// A page of a list ends once it is this large.
+constexpr size_t kPageBytes = size_t{1} << 20;
+
+}  // namespace gpurota::leader

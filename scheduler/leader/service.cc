@@ -1,0 +1,281 @@
+#include "scheduler/leader/service.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/log.h"
+#include "proto/framing.h"
+#include "scheduler/leader/goals.h"
+#include "scheduler/leader/planning.h"
+#include "scheduler/leader/reports.h"
+#include "scheduler/leader/requests.h"
+
+namespace gpurota::leader {
+namespace {
+
+constexpr Seconds kSaveEvery{60};
+constexpr Seconds kClockStep{1};
+
+Result<> dispatch(State& state, Ticket ticket, const proto::Request& request) {
+  using proto::Request;
+  if (request.version() > proto::kProtocolVersion) {
+    return fail("this command speaks protocol {}, but the leader speaks {}; upgrade the leader",
+                request.version(), proto::kProtocolVersion);
+  }
+  const proto::User& caller = request.caller();
+  switch (request.kind_case()) {
+    case Request::kSubmit:
+      return submit(state, ticket, caller, request.submit());
+    case Request::kListJobs:
+      return list_jobs(state, ticket, request.list_jobs());
+    case Request::kShow:
+      return show(state, ticket, request.show().job());
+    case Request::kWait:
+      return wait(state, ticket, request.wait().job());
+    case Request::kCancel:
+      return cancel(state, ticket, caller, request.cancel().job());
+    case Request::kSuspend:
+      return suspend(state, ticket, caller, request.suspend());
+    case Request::kResume:
+      return resume(state, ticket, caller, request.resume().job());
+    case Request::kListHosts:
+      return list_hosts(state, ticket);
+    case Request::kPreview:
+      return preview(state, ticket, caller, request.preview());
+    case Request::kWhy:
+      return why(state, ticket, request.why().job());
+    case Request::kShare:
+      return share(state, ticket);
+    case Request::kListHistory:
+      return list_history(state, ticket, request.list_history());
+    case Request::kShowBudgets:
+      return show_budgets(state, ticket, request.show_budgets());
+    case Request::kApplyBudgets:
+      return apply_budgets(state, ticket, caller, request.apply_budgets());
+    case Request::kListRevisions:
+      return list_revisions(state, ticket, request.list_revisions());
+    default:
+      return fail("the leader does not know this request; upgrade it");
+  }
+}
+
+Result<> check_hello(const State& state, const proto::Hello& hello) {
+  if (hello.version() != proto::kProtocolVersion) {
+    return fail("the agent speaks protocol {}, but the leader speaks {}; upgrade the older one",
+                hello.version(), proto::kProtocolVersion);
+  }
+  const proto::HostInfo& host = hello.host();
+  if (host.name().empty()) return fail("the host has no name");
+  if (!std::isfinite(host.cpus()) || host.cpus() < 0) return fail("the host has {} CPUs", host.cpus());
+  std::set<std::string_view> uuids;
+  for (const proto::Gpu& gpu : host.gpus()) {
+    if (!uuids.insert(gpu.uuid()).second) return fail("the host lists {} twice", gpu.uuid());
+  }
+  for (const proto::JobReport& report : hello.jobs()) {
+    if (report.job() <= state.last_job_id) continue;
+    return fail(
+        "the host has job {}, which this leader's ledger never issued; start the leader on the ledger that "
+        "the host was used with",
+        report.job());
+  }
+  return {};
+}
+
+/// All that may be said once the ledger has failed.
+Output undone(Output output, const Error& why) {
+  std::erase_if(output.messages, [](const auto& message) { return !message.second.has_response(); });
+  for (auto& [connection, message] : output.messages) {
+    proto::Failure& failure = *message.mutable_response()->mutable_response()->mutable_failure();
+    failure.set_kind(proto::Failure::UNAVAILABLE);
+    failure.set_message(why.message);
+  }
+  output.failure = why;
+  return output;
+}
+
+}  // namespace
+
+struct Service::Parts {
+  State state;
+  proto::ClusterEntry cluster;
+  std::string boot;
+  Seconds offset{};
+  std::map<ConnectionId, std::string> host_of;
+  policy::Time next_decision{};
+  policy::Time next_save{};
+
+  void advance(Moment now) {
+    state.now = std::max(state.now, now.steady + offset);
+    state.wall = now.wall;
+  }
+
+  void put_cluster() {
+    proto::ClockEntry& clock = *cluster.mutable_clock();
+    clock.set_ledger_at(state.now.count());
+    clock.set_wall(state.wall);
+    clock.set_steady_s((state.now - offset).count());
+    clock.set_boot(boot);
+    state.ledger.put_cluster(cluster);
+  }
+
+  void forget(ConnectionId connection) {
+    const auto found = host_of.find(connection);
+    if (found == host_of.end()) return;
+    Host& host = state.hosts.at(found->second);
+    log::warn("{} is unreachable", host.info.name());
+    host.connection = 0;
+    tell_host(state, host);
+    host_of.erase(found);
+    std::erase_if(state.waiters,
+                  [&](const auto& entry) { return entry.second.ticket.connection == connection; });
+  }
+
+  void close(ConnectionId connection) {
+    forget(connection);
+    state.output.closes.push_back(connection);
+  }
+
+  void reject(ConnectionId connection, const std::string& why) {
+    log::warn("an agent is rejected: {}", why);
+    state.message_to(connection).set_rejection(why);
+    close(connection);
+  }
+
+  void greet(ConnectionId connection, const proto::Hello& hello) {
+    if (const auto valid = check_hello(state, hello); !valid)
+      return reject(connection, valid.error().message);
+    Host& host = state.hosts[hello.host().name()];
+    // The old connection's end may not have been noticed yet.
+    if (host.connection != 0) close(host.connection);
+    host.connection = connection;
+    host_of[connection] = hello.host().name();
+    state.message_to(connection).mutable_welcome()->set_cluster(cluster.id());
+    log::info("{} is ready, with {} GPUs and {} jobs", hello.host().name(), hello.host().gpus_size(),
+              hello.jobs_size());
+    if (host.info.SerializeAsString() != hello.host().SerializeAsString())
+      state.ledger.put_host(hello.host());
+    update_host(state, host, hello.host());
+    take_all_reports(state, host, hello);
+  }
+
+  void receive(ConnectionId connection, const proto::AgentMessage& message) {
+    const auto& closes = state.output.closes;
+    if (std::find(closes.begin(), closes.end(), connection) != closes.end()) return;
+    const auto known = host_of.find(connection);
+    if (message.has_hello() != (known == host_of.end())) {
+      return reject(connection, "a connection must have one Hello, at its start");
+    }
+    if (message.has_hello()) return greet(connection, message.hello());
+    if (message.has_report()) return take_report(state, state.hosts.at(known->second), message.report());
+    if (message.has_request()) {
+      const Ticket ticket{connection, message.request().ticket()};
+      const auto handled = dispatch(state, ticket, message.request().request());
+      if (!handled) state.refuse(ticket, handled.error().message);
+    }
+    if (message.has_abandoned()) {
+      const Ticket ticket{connection, message.abandoned()};
+      std::erase_if(state.waiters, [&](const auto& entry) { return entry.second.ticket == ticket; });
+    }
+  }
+
+  void save_progress() {
+    save_owed(state);
+    for (const auto& [name, host] : state.hosts) {
+      for (const JobId id : host.jobs) {
+        if (state.jobs.at(id).has_holding()) state.changed.insert(id);
+      }
+    }
+    next_save = state.now + kSaveEvery;
+  }
+
+  void follow_clock_step() {
+    const Seconds step = state.policy_skew - (state.now - Seconds(state.wall));
+    if (std::chrono::abs(step) < kClockStep) return;
+    log::warn("the clock stepped by {:+.1f} s; charges are not affected", step.count());
+    rebuild_policy(state);
+    put_cluster();
+  }
+
+  Output flush() {
+    follow_clock_step();
+    refresh_policy(state);
+    if (state.policy_has_news || state.now >= next_decision) next_decision = decide(state);
+    if (state.now >= next_save) save_progress();
+    for (const JobId id : std::exchange(state.changed, {})) {
+      if (const auto job = state.jobs.find(id); job != state.jobs.end()) state.ledger.put_job(job->second);
+    }
+    if (state.ledger.has_writes()) put_cluster();
+
+    Output output = std::exchange(state.output, {});
+    for (auto& [connection, message] : output.messages) message.set_epoch(cluster.epoch());
+    if (const auto committed = state.ledger.commit(); !committed)
+      return undone(std::move(output), committed.error());
+    const policy::Time next_rebuild = state.policy_is_off ? state.next_rebuild : policy::kNever;
+    output.wait = std::min({next_decision, next_save, next_rebuild}) - state.now;
+    return output;
+  }
+};
+
+Result<Service> Service::open(const ServiceOptions& options, Moment now) {
+  auto parts = std::make_unique<Parts>(Parts{.state{.ledger = TRY(Ledger::open(options.ledger_path))}});
+  State& state = parts->state;
+  parts->cluster = state.ledger.cluster();
+  if (parts->cluster.id().empty()) parts->cluster.set_id(options.new_cluster_id);
+  parts->cluster.set_epoch(parts->cluster.epoch() + 1);
+  parts->boot = options.boot;
+  parts->offset = ledger_offset(parts->cluster.clock(), options.boot, now);
+  parts->advance(now);
+  parts->next_save = state.now + kSaveEvery;
+
+  for (const proto::HostInfo& info : state.ledger.hosts()) state.hosts[info.name()].info = info;
+  state.last_job_id = state.ledger.last_job_id();
+  for (Job& job : state.ledger.live_jobs()) {
+    if (job.on_host()) state.hosts[job.host()].jobs.insert(job.id());
+    const JobId id = job.id();
+    state.jobs[id] = std::move(job);
+  }
+  TRY(state.ledger.commit());
+  TRY(load_budgets(state, options.budgets_path));
+  rebuild_policy(state);
+  state.next_rebuild = state.now;
+  parts->put_cluster();
+  TRY(state.ledger.commit());
+  log::info("epoch {}: {} hosts, {} jobs, budgets revision {}", parts->cluster.epoch(), state.hosts.size(),
+            state.jobs.size(), state.budgets_revision);
+  return Service(std::move(parts));
+}
+
+Service::Service(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Service::Service(Service&&) noexcept = default;
+Service& Service::operator=(Service&&) noexcept = default;
+Service::~Service() = default;
+
+void Service::receive(ConnectionId connection, const proto::AgentMessage& message, Moment now) {
+  parts_->advance(now);
+  parts_->receive(connection, message);
+}
+
+void Service::disconnected(ConnectionId connection, Moment now) {
+  parts_->advance(now);
+  parts_->forget(connection);
+}
+
+void Service::cancel_all(Moment now) {
+  parts_->advance(now);
+  State& state = parts_->state;
+  for (auto next = state.jobs.begin(); next != state.jobs.end();) {
+    cancel_job(state, next++->second, "cancelled because the cluster was shut down");
+  }
+}
+
+void Service::save_progress(Moment now) {
+  parts_->advance(now);
+  parts_->save_progress();
+}
+
+Output Service::flush(Moment now) {
+  parts_->advance(now);
+  return parts_->flush();
+}
+
+}  // namespace gpurota::leader

@@ -1,0 +1,108 @@
+// What the leader has in memory. All but the connections and waiters can be built again from the ledger.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "proto/ledger.pb.h"
+#include "scheduler/leader/ledger.h"
+#include "scheduler/leader/service.h"
+#include "scheduler/policy/policy.h"
+
+namespace gpurota::leader {
+
+using Job = proto::JobEntry;
+
+struct Host {
+  proto::HostInfo info;
+  /// 0 while it is unreachable.
+  ConnectionId connection = 0;
+  /// The jobs that it has a record of, or may have.
+  std::set<JobId> jobs;
+  /// In the policy's order: those of `info`, then any that have gone while a job still names them.
+  std::vector<std::string> uuids;
+  std::vector<policy::GpuSpec> gpus;
+};
+
+/// Where the answer to a request goes.
+struct Ticket {
+  ConnectionId connection = 0;
+  uint64_t number = 0;
+
+  bool operator==(const Ticket&) const = default;
+};
+
+/// A request that is answered once its job has got somewhere.
+struct Waiter {
+  Ticket ticket;
+  /// What it asked for; GOAL_UNKNOWN only waits for the end.
+  proto::Goal goal = proto::GOAL_UNKNOWN;
+};
+
+struct State {
+  Ledger ledger;
+  /// The time of the event at hand.
+  policy::Time now{};
+  double wall = 0;
+
+  Budgets budgets;
+  uint64_t budgets_revision = 0;
+  std::map<std::string, Host, std::less<>> hosts;
+  /// Those that have not ended.
+  std::map<JobId, Job> jobs;
+  JobId last_job_id = 0;
+  std::multimap<JobId, Waiter> waiters;
+
+  std::optional<policy::Policy> policy;
+  /// Ledger time less wall time, as it was when grants and deadlines were given to the policy.
+  Seconds policy_skew{};
+  /// The policy has been told something since it last decided.
+  bool policy_has_news = true;
+  /// News came late, so the policy's accounts differ from the ledger's until it is built again.
+  bool policy_is_off = false;
+  policy::Time next_rebuild{};
+
+  /// To be written, and then to be sent, at the next flush.
+  std::set<JobId> changed;
+  Output output;
+
+  [[nodiscard]] double to_wall(policy::Time time) const { return wall + (time - now).count(); }
+  [[nodiscard]] bool reachable(const Job& job) const { return hosts.at(job.host()).connection != 0; }
+
+  void touch(const Job& job) {
+    changed.insert(job.id());
+    policy_has_news = true;
+  }
+
+  proto::LeaderMessage& message_to(ConnectionId connection) {
+    return output.messages.emplace_back(connection, proto::LeaderMessage()).second;
+  }
+
+  /// The caller fills the answer in at once.
+  proto::Response& answer(Ticket ticket) {
+    proto::ForwardedResponse& forwarded = *message_to(ticket.connection).mutable_response();
+    forwarded.set_ticket(ticket.number);
+    return *forwarded.mutable_response();
+  }
+
+  void refuse(Ticket ticket, const std::string& why) {
+    proto::Failure& failure = *answer(ticket).mutable_failure();
+    failure.set_kind(proto::Failure::REFUSED);
+    failure.set_message(why);
+  }
+};
+
+inline bool is_held(const Job& job) { return !job.hold().empty(); }
+inline bool is_charging(const proto::Holding& holding) { return holding.charge_toggles_s_size() % 2 == 1; }
+inline bool is_suspended(proto::JobState state) {
+  return state == proto::STATE_PARKED || state == proto::STATE_STORED;
+}
+
+inline std::string user_name(const proto::User& user) {
+  return user.name().empty() ? std::to_string(user.uid()) : user.name();
+}
+
+}  // namespace gpurota::leader

@@ -1,0 +1,100 @@
+#include "scheduler/leader/views.h"
+
+#include "proto/names.h"
+
+namespace gpurota::leader {
+namespace {
+
+/// Keeps one job well inside a frame. The ledger has the older stints too.
+constexpr uint64_t kMostStintsShown = 10000;
+
+Standing standing_with_gpus(const Job& job) {
+  const std::string& host = job.host();
+  if (job.state() == proto::STATE_PAUSED) {
+    return {"paused", (is_held(job) ? job.hold() : "paused") + "; it keeps its GPUs and can be preempted"};
+  }
+  if (is_suspended(job.state())) return {"restoring", "being restored on " + host};
+  return {"starting", "starting on " + host};
+}
+
+}  // namespace
+
+Result<Job> find_job(State& state, JobId id) {
+  if (const auto live = state.jobs.find(id); live != state.jobs.end()) return live->second;
+  if (auto ended = state.ledger.job(id)) return *std::move(ended);
+  return fail("there is no job {}; `gpurota queue` and `gpurota history` list the jobs", id);
+}
+
+std::set<std::string> funded_accounts(State& state) {
+  std::set<std::string> funded;
+  for (const policy::AccountFigures& figures : state.policy->accounts(state.now)) {
+    if (figures.funded && state.budgets.is_leaf(figures.account)) funded.insert(figures.account);
+  }
+  return funded;
+}
+
+std::optional<Standing> standing_of(const State& state, const Job& job) {
+  if (proto::has_ended(job.state())) return Standing{"ended", job.reason()};
+  if (job.on_host() && !state.reachable(job)) {
+    return Standing{
+        "unreachable",
+        fmt::format("{} is unreachable; the job was {} there, and {} when the host is back", job.host(),
+                    proto::name_of(job.state()), job.cancelled() ? "is cancelled" : "goes on")};
+  }
+  if (job.cancelled()) return Standing{"stopping", job.asked_reason()};
+  if (job.has_holding()) {
+    const proto::Goal goal = job.assignment().goal();
+    const bool gives_up = goal == proto::GOAL_YIELD || goal == proto::GOAL_PARK || goal == proto::GOAL_STORE;
+    if (gives_up && !job.settled()) return Standing{"stopping", job.assignment().reason()};
+    if (job.state() == proto::STATE_RUNNING) return std::nullopt;
+    return standing_with_gpus(job);
+  }
+  if (is_held(job)) return Standing{"held", job.hold()};
+  if (const Seconds left = Seconds(job.retry_at()) - state.now; left > Seconds(0)) {
+    return Standing{"held", fmt::format("{}; it is tried again in {}", job.failure(), format_duration(left))};
+  }
+  return std::nullopt;
+}
+
+proto::JobView brief_view(const State& state, const Job& job, const std::set<std::string>& funded) {
+  proto::JobView view;
+  view.set_id(job.id());
+  *view.mutable_spec() = job.spec();
+  view.set_state(job.has_holding() && !state.reachable(job) ? proto::STATE_UNKNOWN : job.state());
+  const auto standing = standing_of(state, job);
+  view.set_reason(standing ? standing->reason : job.reason());
+  if (view.reason().empty() && !standing && !job.has_holding()) view.set_reason("waiting for GPUs");
+  view.set_host(job.host());
+  if (job.has_exit_code()) view.set_exit_code(job.exit_code());
+  if (job.holding().has_stint()) {
+    *view.add_stints() = job.holding().stint();
+  } else if (job.has_last_stint()) {
+    *view.add_stints() = job.last_stint();
+  }
+  view.set_submitted(job.submitted());
+  view.set_ended(job.ended());
+  if (job.has_holding()) {
+    view.set_allocated(is_charging(job.holding()));
+  } else if (proto::has_ended(job.state())) {
+    view.set_allocated(job.last_stint().window_s() > 0);
+  } else {
+    view.set_allocated(job.spec().min_runtime_s() > 0 && funded.contains(job.spec().account()));
+  }
+  view.set_held(is_held(job));
+  view.set_ran_s(job.ran_s());
+  view.set_restart_count(job.starts() > 0 ? job.starts() - 1 : 0);
+  *view.mutable_obstacles() = job.obstacles();
+  return view;
+}
+
+proto::JobView full_view(State& state, const Job& job) {
+  const bool waits = !job.has_holding() && !proto::has_ended(job.state());
+  proto::JobView view = brief_view(state, job, waits ? funded_accounts(state) : std::set<std::string>());
+  view.clear_stints();
+  for (proto::Stint& stint : state.ledger.stints(job.id(), kMostStintsShown))
+    *view.add_stints() = std::move(stint);
+  if (job.holding().has_stint()) *view.add_stints() = job.holding().stint();
+  return view;
+}
+
+}  // namespace gpurota::leader

@@ -1,0 +1,29 @@
+// Jobs as clients see them.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "scheduler/leader/state.h"
+
+namespace gpurota::leader {
+
+/// A job that may have ended long ago, or the line that says that there is none.
+Result<Job> find_job(State& state, JobId id);
+
+/// The accounts whose jobs would be allocated if they started now.
+std::set<std::string> funded_accounts(State& state);
+
+/// Where the leader knows better than the policy how a job stands.
+struct Standing {
+  std::string stage;
+  std::string reason;
+};
+std::optional<Standing> standing_of(const State& state, const Job& job);
+
+/// With its last stint only.
+proto::JobView brief_view(const State& state, const Job& job, const std::set<std::string>& funded);
+proto::JobView full_view(State& state, const Job& job);
+
+}  // namespace gpurota::leader

@@ -1,0 +1,194 @@
+#include "tests/scheduler/leader/fake_agent.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "proto/framing.h"
+#include "proto/names.h"
+
+namespace gpurota::leader {
+
+FakeAgent::FakeAgent(const std::string& name, int gpus, const std::string& type) {
+  info.set_name(name);
+  info.set_cpus(8);
+  info.set_memory_bytes(gibibytes(64).count);
+  for (int index = 0; index < gpus; ++index) {
+    proto::Gpu& gpu = *info.add_gpus();
+    gpu.set_uuid(fmt::format("GPU-{}-{}", name, index));
+    gpu.set_index(index);
+    gpu.set_model("NVIDIA " + type + " 80GB");
+    gpu.set_type(type);
+  }
+}
+
+void FakeAgent::connect(ConnectionId id, Moment now) {
+  connection = id;
+  inbox.clear();
+  work(now);
+  outbox.clear();
+  proto::Hello& hello = *outbox.emplace_back().mutable_hello();
+  hello.set_version(proto::kProtocolVersion);
+  *hello.mutable_host() = info;
+  for (const auto& [job, record] : records) *hello.add_jobs() = report_of(record, now);
+}
+
+Seconds FakeAgent::exit_time(const Record& record) const {
+  const double left = std::max(std::stod(record.order.spec().argv(1)) - record.ran_before, 0.0);
+  return record.acquired + Seconds(start_cost + left);
+}
+
+std::optional<Seconds> FakeAgent::next_exit() const {
+  std::optional<Seconds> next;
+  for (const auto& [job, record] : records) {
+    if (record.report.state() != proto::STATE_RUNNING) continue;
+    next = std::min(next.value_or(Seconds::max()), exit_time(record));
+  }
+  return next;
+}
+
+void FakeAgent::work(Moment now) {
+  for (auto& [job, record] : records) {
+    if (record.report.state() != proto::STATE_RUNNING || exit_time(record) > now.steady) continue;
+    const Seconds ago = now.steady - exit_time(record);
+    record.report.set_exit_code(0);
+    stop(record, proto::STATE_COMPLETED, proto::ENDED_BY_EXIT, {now.steady - ago, now.wall - ago.count()});
+    report(record, now);
+  }
+  for (; !inbox.empty(); inbox.pop_front()) {
+    const proto::Assignment& order = inbox.front();
+    const auto [entry, is_new] = records.try_emplace(order.job());
+    Record& record = entry->second;
+    if (is_new) {
+      record.report.set_job(order.job());
+      record.report.set_state(proto::STATE_PENDING);
+      record.report.set_starts(order.starts());
+      record.ran_before = order.ran_s();
+    }
+    if (order.revision() <= record.order.revision()) continue;
+    record.order = order;
+    if (order.goal() != proto::GOAL_FORGET) continue;
+    EXPECT_TRUE(record.report.state() == proto::STATE_PENDING || proto::has_ended(record.report.state()));
+    for (const auto& stint : record.report.stints())
+      EXPECT_LE(stint.incarnation(), order.recorded_incarnation());
+    records.erase(entry);
+  }
+  for (auto& [job, record] : records) {
+    if (busy || record.report.settled_revision() == record.order.revision()) continue;
+    record.report.clear_refusal();
+    if (!proto::has_ended(record.report.state())) pursue(record, now);
+    record.report.set_settled_revision(record.order.revision());
+    report(record, now);
+  }
+}
+
+void FakeAgent::pursue(Record& record, Moment now) {
+  const proto::Goal goal = record.order.goal();
+  const bool holds = record.report.holds_gpus();
+  starts_tried += goal == proto::GOAL_RUN && record.order.incarnation() > record.report.incarnation() ? 1 : 0;
+  yields_asked += goal == proto::GOAL_YIELD ? 1 : 0;
+  if (goal == proto::GOAL_STORE && holds) {
+    stop(record, proto::STATE_PARKED, proto::ENDED_BY_PARK, now);
+    report(record, now);
+  }
+  if (refusals.contains(goal)) {
+    *record.report.mutable_refusal() = refusals.at(goal);
+  } else if (goal == proto::GOAL_RUN) {
+    run(record, now);
+  } else if (goal == proto::GOAL_YIELD && holds) {
+    yield(record, now);
+  } else if (goal == proto::GOAL_PAUSE && holds) {
+    record.report.set_state(proto::STATE_PAUSED);
+  } else if (goal == proto::GOAL_PARK && holds) {
+    stop(record, proto::STATE_PARKED, proto::ENDED_BY_PARK, now);
+  } else if (goal == proto::GOAL_STORE && record.report.state() == proto::STATE_PARKED) {
+    record.report.set_state(proto::STATE_STORED);
+    if (holds) record.report.mutable_stints()->rbegin()->set_ended_by(proto::ENDED_BY_STORE);
+  } else if (goal == proto::GOAL_CANCEL) {
+    stop(record, proto::STATE_CANCELLED, proto::ENDED_BY_CANCEL, now);
+  }
+  record.report.set_incarnation(record.order.incarnation());
+}
+
+void FakeAgent::run(Record& record, Moment now) {
+  proto::JobReport& status = record.report;
+  if (record.order.incarnation() <= status.incarnation()) {
+    if (status.state() == proto::STATE_PAUSED) status.set_state(proto::STATE_RUNNING);
+    return;
+  }
+  for (const auto& [job, other] : records) {
+    if (!other.report.holds_gpus()) continue;
+    for (const std::string& gpu : other.report.stints().rbegin()->gpus()) {
+      EXPECT_EQ(std::count(record.order.gpus().begin(), record.order.gpus().end(), gpu), 0)
+          << gpu << " is given to job " << status.job() << " while job " << job << " holds it";
+    }
+  }
+  if (status.state() == proto::STATE_PENDING) status.set_starts(status.starts() + 1);
+  status.set_state(proto::STATE_RUNNING);
+  status.set_holds_gpus(true);
+  status.clear_former_gpus();
+  record.acquired = now.steady - Seconds(start_cost);
+  proto::Stint& stint = *status.add_stints();
+  stint.set_incarnation(record.order.incarnation());
+  stint.set_host(info.name());
+  *stint.mutable_gpus() = record.order.gpus();
+  stint.set_acquired(now.wall - start_cost);
+  stint.set_began(now.wall);
+  stint.set_window_s(record.order.window_s());
+}
+
+void FakeAgent::yield(Record& record, Moment now) {
+  const proto::Stint stint = *report_of(record, now).stints().rbegin();
+  if (const double left = stint.window_s() - stint.ran_s(); left > 1e-3) {
+    ++yields_inside_windows;
+    record.report.mutable_refusal()->set_retry_after_s(left);
+  } else if (record.order.spec().on_preempt() == proto::ON_PREEMPT_REQUEUE) {
+    stop(record, proto::STATE_PENDING, proto::ENDED_BY_REQUEUE, now);
+  } else {
+    stop(record, proto::STATE_PARKED, proto::ENDED_BY_PARK, now);
+  }
+}
+
+void FakeAgent::stop(Record& record, proto::JobState state, proto::EndedBy rung, Moment at) {
+  proto::JobReport& status = record.report;
+  status = report_of(record, at);
+  status.set_state(state);
+  if (!status.holds_gpus()) return;
+  status.set_holds_gpus(false);
+  proto::Stint& stint = *status.mutable_stints()->rbegin();
+  stint.set_ran_s(stint.ran_s() - stop_cost);
+  stint.set_stopped(at.wall - stop_cost);
+  stint.set_released(at.wall);
+  stint.set_ended_by(rung);
+  stint.set_reason(rung == proto::ENDED_BY_FAULT ? "it crashed" : record.order.reason());
+  *status.mutable_former_gpus() = stint.gpus();
+  record.ran_before += stint.ran_s();
+  gpu_seconds[status.job()] += stint.held_s() * stint.gpus_size();
+  if (stint.window_s() > 0) allocated_gpu_seconds[status.job()] += stint.held_s() * stint.gpus_size();
+}
+
+void FakeAgent::fault(uint64_t job, Moment now) {
+  stop(records.at(job), proto::STATE_PENDING, proto::ENDED_BY_FAULT, now);
+  report(records.at(job), now);
+}
+
+proto::JobReport FakeAgent::report_of(const Record& record, Moment now) const {
+  proto::JobReport status = record.report;
+  status.set_ran_s(record.ran_before);
+  if (!status.holds_gpus()) return status;
+  proto::Stint& stint = *status.mutable_stints()->rbegin();
+  stint.set_held_s((now.steady - record.acquired).count());
+  stint.set_ran_s(stint.held_s() - start_cost);
+  status.set_ran_s(record.ran_before + stint.ran_s());
+  return status;
+}
+
+void FakeAgent::report(const Record& record, Moment now) {
+  *outbox.emplace_back().mutable_report() = report_of(record, now);
+}
+
+void FakeAgent::report_all(Moment now) {
+  for (auto& [job, record] : records) report(record, now);
+}
+
+}  // namespace gpurota::leader

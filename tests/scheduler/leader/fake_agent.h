@@ -1,0 +1,68 @@
+// An agent with no processes: it keeps cluster.proto's contract, and its own record of who held which GPU.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "proto/cluster.pb.h"
+#include "scheduler/leader/service.h"
+
+namespace gpurota::leader {
+
+/// A job runs for as many seconds as its second argument says.
+class FakeAgent {
+ public:
+  struct Record {
+    proto::Assignment order;
+    proto::JobReport report;
+    Seconds acquired{};
+    /// Running time in the stints that have ended.
+    double ran_before = 0;
+  };
+
+  FakeAgent(const std::string& name, int gpus, const std::string& type);
+
+  /// Queues the Hello of a new connection. What was on its way on the old one is lost.
+  void connect(ConnectionId id, Moment now);
+  /// Takes the assignments in `inbox`, carries them out, and ends the jobs whose time has come.
+  void work(Moment now);
+  void report_all(Moment now);
+  /// When the next job ends, on the steady clock.
+  [[nodiscard]] std::optional<Seconds> next_exit() const;
+  /// The job loses its processes.
+  void fault(uint64_t job, Moment now);
+
+  proto::HostInfo info;
+  ConnectionId connection = 0;
+  std::deque<proto::Assignment> inbox;
+  std::deque<proto::AgentMessage> outbox;
+  std::map<uint64_t, Record> records;
+
+  /// While set, assignments are taken but not carried out.
+  bool busy = false;
+  /// How every assignment with that goal is answered. A refused store still parks the job.
+  std::map<proto::Goal, proto::Refusal> refusals;
+  /// Between the two ends of a stint's hold on its GPUs and its running.
+  double start_cost = 0;
+  double stop_cost = 0;
+
+  /// By job: time held, times GPUs, in all stints and in those that had a window.
+  std::map<uint64_t, double> gpu_seconds;
+  std::map<uint64_t, double> allocated_gpu_seconds;
+  int starts_tried = 0;
+  int yields_asked = 0;
+  int yields_inside_windows = 0;
+
+ private:
+  void pursue(Record& record, Moment now);
+  void run(Record& record, Moment now);
+  void yield(Record& record, Moment now);
+  void stop(Record& record, proto::JobState state, proto::EndedBy rung, Moment at);
+  void report(const Record& record, Moment now);
+  [[nodiscard]] Seconds exit_time(const Record& record) const;
+  [[nodiscard]] proto::JobReport report_of(const Record& record, Moment now) const;
+};
+
+}  // namespace gpurota::leader
