@@ -6,6 +6,7 @@ add_library(
   gpurota_cli STATIC
   client.cc
   command.cc
+  explanation_view.cc
   host_view.cc
   interrupts.cc
   job_spec.cc
@@ -21,7 +22,7 @@ add_library(
 target_link_libraries(
   gpurota_cli
   PUBLIC gpurota_proto
-  PRIVATE gpurota_nvidia gpurota_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
+  PRIVATE gpurota_budgets gpurota_nvidia gpurota_replay CLI11::CLI11 nlohmann_json::nlohmann_json)
 # The commands mostly wait, so optimising them would only slow the build.
 target_compile_options(gpurota_cli PRIVATE -O0)
 

@@ -46,6 +46,12 @@ std::string agent_socket() {
 
 std::string shutdown_marker(const std::string& socket) { return socket + ".down"; }
 
+Result<std::string> new_token() {
+  std::string token(16, '\0');
+  if (::getrandom(token.data(), token.size(), 0) < 0) return fail_errno("cannot get random bytes");
+  return token;
+}
+
 Result<Client> Client::connect(const std::string& socket) {
   auto connection = connect_to_agent(socket);
   if (connection) return Client(socket, *std::move(connection));
@@ -146,11 +152,9 @@ Result<proto::JobView> Client::resume(uint64_t job) {
 
 Result<proto::Submitted> Client::submit(const proto::JobSpec& spec, Patience patience,
                                         const Meanwhile& meanwhile) {
-  std::string token(16, '\0');
-  if (::getrandom(token.data(), token.size(), 0) < 0) return fail_errno("cannot get random bytes");
   proto::Request request;
   *request.mutable_submit()->mutable_spec() = spec;
-  request.mutable_submit()->set_token(token);
+  request.mutable_submit()->set_token(TRY(new_token()));
   auto response = ask(std::move(request), proto::Response::kSubmitted, patience, meanwhile);
   if (response) return response->submitted();
   if (response.error().os_code != EHOSTUNREACH) return response.error();

@@ -30,6 +30,9 @@ std::string agent_socket();
 /// While this file exists, the agent at `socket` was stopped for good, and clients do not wait for it.
 std::string shutdown_marker(const std::string& socket);
 
+/// Random bytes by which the leader knows a request that is sent again.
+Result<std::string> new_token();
+
 class Client {
  public:
   /// Called several times a second while a request waits. Its error ends the wait, and is the result.

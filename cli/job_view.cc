@@ -17,8 +17,6 @@ std::string last_word(const std::string& enumerator) {
   return enumerator.empty() ? "unknown" : lower_case(enumerator.substr(enumerator.rfind('_') + 1));
 }
 
-std::string class_of(const proto::JobSpec& spec) { return last_word(proto::JobClass_Name(spec.job_class())); }
-
 std::string preemption_of(const proto::JobSpec& spec) {
   return last_word(proto::OnPreempt_Name(spec.on_preempt()));
 }
@@ -119,6 +117,8 @@ std::string owner_of(const proto::JobView& job) {
   const proto::User& owner = job.spec().owner();
   return owner.name().empty() ? std::to_string(owner.uid()) : owner.name();
 }
+
+std::string class_of(const proto::JobSpec& spec) { return last_word(proto::JobClass_Name(spec.job_class())); }
 
 std::string gpus_of(const proto::JobView& job) {
   const proto::JobSpec& spec = job.spec();

@@ -12,6 +12,8 @@ Json job_json(const proto::JobView& job);
 
 /// The owner's name, or the uid of one who has none.
 std::string owner_of(const proto::JobView& job);
+/// As typed after --class.
+std::string class_of(const proto::JobSpec& spec);
 /// As typed after -G: `2`, `h100:4`.
 std::string gpus_of(const proto::JobView& job);
 /// `job 7 is parked: suspended by its owner`.

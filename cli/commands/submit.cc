@@ -1,6 +1,7 @@
 // submit and run.
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/explanation_view.h"
 #include "cli/interrupts.h"
 #include "cli/job_spec.h"
 #include "cli/job_view.h"
@@ -13,6 +14,8 @@ namespace gpurota::cli {
 namespace {
 
 constexpr Option kParsable{"--parsable", "", "print only the job's id"};
+constexpr Option kDryRun{"--dry-run", "",
+                         "say how long it would wait and what it would cost; submit nothing"};
 /// How long `run` waits in silence for its job to start.
 constexpr Seconds kQuietWait{3};
 
@@ -20,9 +23,19 @@ void print_notes(const proto::Submitted& submitted) {
   for (const std::string& note : submitted.notes()) print_hint(note);
 }
 
+Result<int> dry_run(Client& client, const proto::JobSpec& spec, bool as_json) {
+  proto::Request request;
+  *request.mutable_preview()->mutable_spec() = spec;
+  print_explanation(TRY(client.ask(std::move(request), proto::Response::kExplanation)).explanation(),
+                    as_json);
+  print_hint("this was a dry run: nothing was submitted");
+  return 0;
+}
+
 Result<int> submit(const Arguments& arguments) {
   const proto::JobSpec spec = TRY(read_job_spec(arguments));
   Client client = TRY(Client::connect());
+  if (arguments.has("--dry-run")) return dry_run(client, spec, arguments.has("--json"));
   const proto::Submitted submitted = TRY(client.submit(spec));
   const proto::JobView& job = submitted.job();
   if (arguments.has("--parsable")) {
@@ -104,7 +117,7 @@ std::vector<Option> job_options_and(std::initializer_list<Option> more) {
 Command submit_command() {
   return {.name = "submit",
           .summary = "queue a job",
-          .options = job_options_and({kParsable, kJsonOption}),
+          .options = job_options_and({kParsable, kJsonOption, kDryRun}),
           .run = submit,
           .takes_program = true};
 }

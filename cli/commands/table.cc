@@ -9,11 +9,18 @@ namespace gpurota::cli {
   X(run)                    \
   X(queue)                  \
   X(show)                   \
+  X(why)                    \
   X(logs)                   \
   X(wait)                   \
   X(cancel)                 \
   X(suspend)                \
   X(resume)                 \
+  X(history)                \
+  X(share)                  \
+  X(budgets_show)           \
+  X(budgets_check)          \
+  X(budgets_apply)          \
+  X(budgets_log)            \
   X(hosts)                  \
   X(simulate)               \
   X(up)                     \

@@ -1,0 +1,129 @@
+// history: the jobs that have ended, as a table, as JSON, or as the CSV that `simulate` reads.
+#include "base/text.h"
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/explanation_view.h"
+#include "cli/job_view.h"
+#include "cli/output.h"
+#include "proto/names.h"
+
+namespace gpurota::cli {
+
+namespace {
+
+constexpr std::string_view kCsvHeader =
+    "job,submit_s,account,user,class,gpus,min_runtime_s,duration_s,suspend_s,resume_s,"
+    "name,state,exit_code,gpu_type,cpus,memory,priority,began_s,ended_s,gpu_seconds,charged_gpu_seconds\n";
+
+/// A cell that is neither split by a reader, run by a spreadsheet nor obeyed by a terminal.
+std::string csv_text(std::string_view typed) {
+  std::string text = printable(typed);
+  if (trim(text).find_first_of("=+-@") == 0) text.insert(0, "'");
+  if (text.find_first_of(",;\" ") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
+  return quoted + '"';
+}
+
+std::string csv_seconds(double seconds) { return fmt::format("{:.3f}", seconds); }
+
+std::string csv_row(const proto::EndedJob& ended) {
+  const proto::JobView& job = ended.job();
+  const proto::JobSpec& spec = job.spec();
+  const std::vector<std::string> cells{std::to_string(job.id()),
+                                       csv_seconds(job.submitted()),
+                                       csv_text(spec.account()),
+                                       csv_text(owner_of(job)),
+                                       class_of(spec),
+                                       std::to_string(spec.gpus()),
+                                       fmt::format("{}", spec.min_runtime_s()),
+                                       csv_seconds(job.ran_s()),
+                                       csv_seconds(ended.suspend_s()),
+                                       csv_seconds(ended.resume_s()),
+                                       csv_text(spec.name()),
+                                       std::string(proto::name_of(job.state())),
+                                       std::to_string(job.exit_code()),
+                                       csv_text(spec.gpu_type()),
+                                       spec.has_cpus() ? fmt::format("{}", spec.cpus()) : "",
+                                       spec.has_memory_bytes() ? std::to_string(spec.memory_bytes()) : "",
+                                       std::to_string(spec.priority()),
+                                       ended.began() != 0 ? csv_seconds(ended.began()) : "",
+                                       csv_seconds(job.ended()),
+                                       csv_seconds(ended.gpu_seconds()),
+                                       csv_seconds(ended.charged_gpu_seconds())};
+  return join(cells, ",") + "\n";
+}
+
+Json ended_json(const proto::EndedJob& ended) {
+  auto members = std::get<Json::Object>(job_json(ended.job()).value());
+  members.emplace_back("began", or_null(ended.began()));
+  members.emplace_back("gpu_seconds", ended.gpu_seconds());
+  members.emplace_back("charged_gpu_seconds", ended.charged_gpu_seconds());
+  members.emplace_back("suspend_s", ended.suspend_s());
+  members.emplace_back("resume_s", ended.resume_s());
+  return members;
+}
+
+std::vector<std::string> table_row(const proto::EndedJob& ended) {
+  const proto::JobView& job = ended.job();
+  return {std::to_string(job.id()),
+          job.spec().name(),
+          owner_of(job),
+          job.spec().account(),
+          std::string(proto::name_of(job.state())),
+          std::to_string(job.exit_code()),
+          gpus_of(job),
+          ended.began() != 0 ? format_duration(Seconds(ended.began() - job.submitted())) : "",
+          format_duration(Seconds(job.ran_s())),
+          gpu_hours(ended.charged_gpu_seconds()),
+          format_time(job.ended())};
+}
+
+Result<int> history(const Arguments& arguments) {
+  const bool as_csv = arguments.has("--csv");
+  const bool as_json = arguments.has("--json");
+  if (as_csv && as_json) return refuse("give --csv or --json, not both");
+  proto::Request request;
+  proto::ListHistory& filter = *request.mutable_list_history();
+  filter.set_account(arguments.text("--account").value_or(""));
+  filter.set_user(arguments.text("--user").value_or(""));
+  if (const auto span = TRY(arguments.duration("--since"))) filter.set_since(unix_now() - span->count());
+  filter.set_with_stints(as_json);
+
+  Client client = TRY(Client::connect());
+  std::string csv(kCsvHeader);
+  Json::Array items;
+  Table table({">JOB", "NAME", "USER", "ACCOUNT", "STATE", ">EXIT", ">GPUS", ">WAITED", ">RAN", ">GPU-HOURS",
+               "ENDED"});
+  do {
+    const proto::History page = TRY(client.ask(request, proto::Response::kHistory)).history();
+    for (const proto::EndedJob& ended : page.jobs()) {
+      if (as_csv) csv += csv_row(ended);
+      if (as_json) items.push_back(ended_json(ended));
+      if (!as_csv && !as_json) table.add(table_row(ended));
+    }
+    filter.set_after(page.next());
+  } while (filter.after() != 0);
+
+  if (as_json) {
+    print_items(std::move(items));
+  } else {
+    print(as_csv ? csv : table.render());
+  }
+  return 0;
+}
+
+}  // namespace
+
+Command history_command() {
+  return {"history",
+          "list the jobs that have ended, and what they were charged",
+          {{"-A,--account", "ACCOUNT", "only this account and those below it"},
+           {"-u,--user", "USER", "only this user's jobs"},
+           {"--since", "D", "only jobs that ended within this time, such as 7d"},
+           {"--csv", "", "print CSV, which `simulate` can replay"},
+           kJsonOption},
+          history};
+}
+
+}  // namespace gpurota::cli
