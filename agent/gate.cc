@@ -132,6 +132,14 @@ Result<uint64_t> Gate::unknown_calls() const {
   return count;
 }
 
+Result<pid_t> Gate::user_of_managed_memory() const {
+  const auto page = TRY(read_page(file_.get()));
+  for (const Slot& slot : page->slots) {
+    if (control::is_taken(slot.owner) && slot.managed_memory != 0) return slot.pid;
+  }
+  return 0;
+}
+
 Result<> Gate::wait_drained(const std::vector<pid_t>& live_pids, Seconds timeout) {
   const Seconds deadline = monotonic_now() + timeout;
   for (;;) {

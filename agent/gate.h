@@ -40,6 +40,9 @@ class Gate {
   /// The calls of the job's live processes to driver functions that are newer than the shim's table.
   [[nodiscard]] Result<uint64_t> unknown_calls() const;
 
+  /// A live process that has allocated managed memory, by the pid that it sees; 0 if there is none.
+  [[nodiscard]] Result<pid_t> user_of_managed_memory() const;
+
  private:
   struct Unmap {
     void operator()(const control::Page* page) const;

@@ -127,6 +127,7 @@ class Finisher {
   void end_processes(proto::Ending ending, const std::string& cause) {
     job_.set_ending(ending);
     job_.set_kill_at(0);
+    job_.set_retry_at(0);
     job_.set_cause(cause);
   }
 

@@ -122,6 +122,7 @@ class Planner {
     const double kill_at = (now_.monotonic + grace).count();
     const bool warned = job_.ending() != proto::ENDING_NONE;
     job_.set_kill_at(warned ? std::min(kill_at, job_.kill_at()) : kill_at);
+    job_.set_retry_at(0);
     job_.set_ending(ending);
     job_.set_cause(cause);
     return warned ? go_on_ending() : start_unasked(proto::STEP_WARN);
@@ -248,6 +249,7 @@ std::optional<Seconds> plan(proto::JobRecord& job, const Facts& facts, const Now
 void cancel_at_once(proto::JobRecord& job, const std::string& reason) {
   job.set_ending(proto::ENDING_CANCEL);
   job.set_kill_at(0);
+  job.set_retry_at(0);
   job.set_cause(reason);
   job.set_step(proto::STEP_REAP);
 }

@@ -90,6 +90,14 @@ void JobSite::set_gate(bool opened) const {
     log::warn("job {}: cannot work its gate: {}", job_.status().job(), set.error().message);
 }
 
+std::optional<std::string> JobSite::park_obstacle(const std::vector<pid_t>& pids) const {
+  const auto page = gate();
+  if (const pid_t pid = page ? page->user_of_managed_memory().value_or(0) : 0; pid != 0) {
+    return fmt::format("pid {} uses managed memory, which the driver cannot checkpoint", pid);
+  }
+  return ckpt::park_obstacle(pids);
+}
+
 std::vector<proto::Obstacle> JobSite::obstacles(bool parked) const {
   std::vector<proto::Obstacle> found;
   const auto init = directory_.find_init();
@@ -98,7 +106,7 @@ std::vector<proto::Obstacle> JobSite::obstacles(bool parked) const {
       .init = init->pid(), .pids = processes()->pids(), .owner = job_.assignment().spec().owner().uid()};
   if (parked) {
     subject.device_directory = host_.config.device_directory;
-  } else if (const auto cause = ckpt::park_obstacle(subject.pids)) {
+  } else if (const auto cause = park_obstacle(subject.pids)) {
     found.push_back(obstacle(proto::STATE_PARKED, *cause));
   }
   if (host_.abilities().store() && job_.confinement().namespaces()) {

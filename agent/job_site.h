@@ -40,6 +40,7 @@ class JobSite {
 
  private:
   [[nodiscard]] std::optional<Cgroup> cgroup() const;
+  [[nodiscard]] std::optional<std::string> park_obstacle(const std::vector<pid_t>& pids) const;
 
   const Host& host_;
   const JobDirectory& directory_;

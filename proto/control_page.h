@@ -50,7 +50,9 @@ struct alignas(64) Slot {
   uint32_t drained;
   /// Its calls, up to a second ago, to functions that are newer than the shim and were gated by their names.
   uint32_t unknown_calls;
-  uint32_t spare[12];
+  /// Not 0 once it has allocated managed memory.
+  uint32_t managed_memory;
+  uint32_t spare[11];
 };
 
 inline constexpr uint32_t kNotDrained = 1;

@@ -65,6 +65,9 @@ void Call::after(bool succeeded) {
     case Kind::kCreateContext:
       if (succeeded) context_created(*reinterpret_cast<cuda::CUcontext*>(first_));
       break;
+    case Kind::kAllocateManaged:
+      if (succeeded) report_managed_memory();
+      break;
     case Kind::kBeginCapture:
       if (!succeeded) capture_ended(stream);
       break;

@@ -20,6 +20,8 @@ enum class Kind : uint32_t {
   kUnknown,
   /// Takes GPU memory or a context that needs no tracking.
   kAllocate,
+  /// Takes managed memory, after which the driver cannot checkpoint the process.
+  kAllocateManaged,
   kInit,
   kCreateContext,
   kBeginCapture,
@@ -132,7 +134,7 @@ Kind kind_of(std::string_view name);
   \
   ROW(cuMemAlloc,                         kAllocate, V2) \
   ROW(cuMemAllocPitch,                    kAllocate, V2) \
-  ROW(cuMemAllocManaged,                  kAllocate, ONE) \
+  ROW(cuMemAllocManaged,                  kAllocateManaged, ONE) \
   ROW(cuMemAllocAsync,                    kAllocate, PTSZ) \
   ROW(cuMemAllocFromPoolAsync,            kAllocate, PTSZ) \
   ROW(cuMemCreate,                        kAllocate, ONE) \

@@ -24,6 +24,9 @@ namespace {
 
 using control::Slot;
 
+/// A pid, so that it does not hold for a forked child.
+std::atomic<pid_t> user_of_managed_memory = 0;
+
 /// The calling thread's hold on a slot. The kernel ends it when the thread ends, however that happens.
 class SlotHolder {
  public:
@@ -34,6 +37,7 @@ class SlotHolder {
     if (!holds_slot()) take_slot();
     if (slot_ == nullptr) return;
     std::atomic_ref(slot_->unknown_calls) = count_unknown_calls();
+    std::atomic_ref(slot_->managed_memory) = user_of_managed_memory == pid_ ? 1 : 0;
     if (std::atomic_ref(slot_->drained).exchange(drained) == drained || control::is_open(drained)) return;
     ++std::atomic_ref(page->reports.count);
     control::wake_all(&page->reports.count);
@@ -139,6 +143,10 @@ void wait_at_gate(uint32_t seen, long microseconds) {
   if (control::wait_for_change(gate, seen, microseconds) == 0 || errno == EAGAIN) return;
   // To touch a truncated page raises SIGBUS, so wait until the agent has repaired it.
   while (control::wait_for_change(gate, seen + 1, 0) != 0 && errno == EFAULT) usleep(10000);
+}
+
+void report_managed_memory() {
+  if (user_of_managed_memory.exchange(getpid()) != getpid()) control::wake_all(&page->header.gate);
 }
 
 void start_watcher() {

@@ -19,6 +19,9 @@ bool map_control_page(const char* path);
 /// such as from an agent that died between writing and waking.
 void wait_at_gate(uint32_t seen, long microseconds = 1000000);
 
+/// From now on the process's slot says that it has used managed memory.
+void report_managed_memory();
+
 /// Returns once the process has its slot, so the agent knows of it before it first passes the gate.
 void start_watcher();
 

@@ -1,0 +1,1 @@
+gpurota_test(agent_test SOURCES host_test.cc job_logic_test.cc LIBRARIES gpurota_agent)

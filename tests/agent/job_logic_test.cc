@@ -1,0 +1,316 @@
+#include "agent/job_logic.h"
+
+#include "tests/support/testing.h"
+
+namespace gpurota::test {
+namespace {
+
+using agent::Outcome;
+using Kind = ckpt::Setback::Kind;
+using namespace proto;
+
+/// One job on a host that can do everything, under a clock that the test turns.
+class JobLogic : public ::testing::Test {
+ protected:
+  JobLogic() {
+    facts.host = "host3";
+    facts.abilities.set_park(true);
+    facts.abilities.set_store(true);
+    facts.abilities.set_move(true);
+    facts.confinement.set_cgroup("/cgroup");
+    facts.confinement.set_namespaces(true);
+    facts.confinement.set_device_filter(true);
+    order.set_job(41);
+  }
+
+  void ask(Goal goal) {
+    order.set_revision(order.revision() + 1);
+    order.set_goal(goal);
+    order.set_reason("as asked");
+    ASSERT_TRUE(agent::accept_assignment(job, order));
+  }
+
+  void grant(const std::string& gpu, double window_s = 0) {
+    order.set_incarnation(order.incarnation() + 1);
+    order.clear_gpus();
+    order.add_gpus(gpu);
+    order.set_window_s(window_s);
+    ask(GOAL_RUN);
+  }
+
+  void pass(double seconds) {
+    now.unix_time += seconds;
+    now.monotonic += Seconds(seconds);
+  }
+
+  /// The next step, with inspections done on the way.
+  Step next() {
+    wake = agent::plan(job, facts, now);
+    if (job.step() != STEP_INSPECT) return job.step();
+    finish();
+    return next();
+  }
+
+  void finish(Outcome outcome = {}) {
+    outcome.at = now;
+    if (job.step() == STEP_PARK) {
+      outcome.parked.add_gpus()->set_gpu(job.gpus(0));
+      outcome.parked.add_processes(2);
+    }
+    if (job.step() == STEP_REAP) facts.processes_gone = false;
+    agent::finish_step(job, outcome, facts, now);
+  }
+
+  void expect_steps(const std::vector<Step>& steps) {
+    for (const Step step : steps) {
+      ASSERT_EQ(Step_Name(next()), Step_Name(step));
+      finish();
+    }
+    ASSERT_EQ(Step_Name(next()), "STEP_NONE");
+  }
+
+  void fail_step(Step step, Kind kind, Outcome outcome = {}) {
+    ASSERT_EQ(Step_Name(next()), Step_Name(step));
+    outcome.setback = ckpt::Setback(kind, "it broke");
+    finish(std::move(outcome));
+  }
+
+  void start(double window_s = 0) {
+    grant("a", window_s);
+    expect_steps({STEP_LAUNCH});
+  }
+
+  void start_and_store() {
+    start();
+    ask(GOAL_STORE);
+    expect_steps({STEP_PARK, STEP_DUMP, STEP_REAP});
+  }
+
+  [[nodiscard]] const JobReport& status() const { return job.status(); }
+  [[nodiscard]] const Stint& last_stint() const { return *status().stints().rbegin(); }
+
+  JobRecord job;
+  Assignment order;
+  agent::Facts facts;
+  agent::Now now{1e9, Seconds(100)};
+  std::optional<Seconds> wake;
+};
+
+TEST_F(JobLogic, AWindowCountsFromWhenTheJobCanRunAndIgnoresClockSteps) {
+  grant("a", 60);
+  ASSERT_EQ(next(), STEP_LAUNCH);
+  pass(30);
+  finish();
+  pass(59);
+  now.unix_time += 86400;
+  ask(GOAL_YIELD);
+  expect_steps({});
+  EXPECT_EQ(status().refusal().retry_after_s(), 1);
+  pass(1);
+  ask(GOAL_YIELD);
+  expect_steps({STEP_PARK});
+  EXPECT_FALSE(status().has_refusal());
+  EXPECT_EQ(last_stint().ran_s(), 60);
+  EXPECT_EQ(last_stint().held_s(), 90);
+}
+
+TEST_F(JobLogic, AStaleAssignmentChangesNothing) {
+  start();
+  order.set_goal(GOAL_CANCEL);
+  EXPECT_FALSE(agent::accept_assignment(job, order));
+  expect_steps({});
+}
+
+TEST_F(JobLogic, AYieldThatOvertakesAStartWaitsForTheWindowLikeAnyOther) {
+  grant("a", 60);
+  ASSERT_EQ(next(), STEP_LAUNCH);
+  ask(GOAL_YIELD);
+  finish();
+  expect_steps({});
+  EXPECT_EQ(status().state(), STATE_RUNNING);
+  EXPECT_TRUE(contains(status().refusal().message(), "protected"));
+}
+
+TEST_F(JobLogic, AGrantThatIsOvertakenBeforeItIsSeenIsGivenBack) {
+  grant("a");
+  ask(GOAL_PARK);
+  expect_steps({});
+  EXPECT_EQ(status().incarnation(), 1U);
+  EXPECT_FALSE(status().holds_gpus());
+  EXPECT_EQ(status().settled_revision(), 2U);
+}
+
+TEST_F(JobLogic, TheGpusAreHandedOverBeforeAStoreIsDone) {
+  start();
+  ask(GOAL_STORE);
+  ASSERT_EQ(next(), STEP_PARK);
+  finish();
+  ASSERT_EQ(next(), STEP_DUMP);
+  EXPECT_FALSE(status().holds_gpus());
+  EXPECT_LT(status().settled_revision(), order.revision());
+  expect_steps({STEP_DUMP, STEP_REAP});
+  EXPECT_EQ(last_stint().ended_by(), ENDED_BY_STORE);
+}
+
+TEST_F(JobLogic, APreemptedJobIsRequeuedOnlyAfterThreeFailedParks) {
+  start(1);
+  pass(1);
+  ask(GOAL_YIELD);
+  for (int i = 0; i < 3; ++i) {
+    pass(1);
+    fail_step(STEP_PARK, Kind::kPassing);
+  }
+  expect_steps({STEP_WARN});
+  EXPECT_EQ(wake, now.monotonic + Seconds(300));
+  facts.processes_gone = true;
+  ASSERT_EQ(next(), STEP_REAP);
+  finish({.exit_code = 0});
+  EXPECT_EQ(status().state(), STATE_PENDING);
+  EXPECT_EQ(last_stint().reason(), "as asked; it could not be parked: it broke");
+}
+
+TEST_F(JobLogic, AParkWaitsForHostMemoryWhileOtherJobsCanBeStored) {
+  start();
+  facts.memory_coming = true;
+  ask(GOAL_YIELD);
+  for (int i = 0; i < 10; ++i, pass(1)) fail_step(STEP_PARK, Kind::kShortOfMemory);
+  expect_steps({STEP_PARK});
+}
+
+TEST_F(JobLogic, AnUnallocatedJobGetsThirtySecondsOfGraceAtMost) {
+  order.mutable_spec()->set_on_preempt(ON_PREEMPT_REQUEUE);
+  start();
+  ask(GOAL_YIELD);
+  expect_steps({STEP_WARN});
+  pass(29);
+  expect_steps({});
+  pass(1);
+  expect_steps({STEP_REAP});
+}
+
+TEST_F(JobLogic, AJobThatEndedBeforeItsWarningIsNotRunAgain) {
+  order.mutable_spec()->set_on_preempt(ON_PREEMPT_REQUEUE);
+  start();
+  ask(GOAL_YIELD);
+  ASSERT_EQ(next(), STEP_WARN);
+  finish({.exit_code = 0});
+  facts.processes_gone = true;
+  ASSERT_EQ(next(), STEP_REAP);
+  finish({.exit_code = 0});
+  EXPECT_EQ(status().state(), STATE_COMPLETED);
+}
+
+TEST_F(JobLogic, ACancelDuringAGracePeriodWins) {
+  order.mutable_spec()->set_on_preempt(ON_PREEMPT_REQUEUE);
+  start();
+  ask(GOAL_YIELD);
+  expect_steps({STEP_WARN});
+  ask(GOAL_CANCEL);
+  expect_steps({});
+  pass(30);
+  expect_steps({STEP_REAP});
+  EXPECT_EQ(status().exit_code(), 130);
+}
+
+TEST_F(JobLogic, TheTimeLimitCountsEveryStintAndNotTheTimeBetween) {
+  order.mutable_spec()->set_time_limit_s(100);
+  start();
+  pass(70);
+  ask(GOAL_PARK);
+  expect_steps({STEP_PARK});
+  pass(1000);
+  grant("a", 3600);
+  expect_steps({STEP_UNPARK});
+  pass(29);
+  expect_steps({});
+  EXPECT_EQ(wake, now.monotonic + Seconds(1));
+  pass(1);
+  expect_steps({STEP_WARN});
+  pass(30);
+  expect_steps({STEP_REAP});
+  EXPECT_EQ(status().exit_code(), 124);
+}
+
+TEST_F(JobLogic, AnUnprovenMoveComesAfterAnImageAndIsGivenUpAfterTwoFailures) {
+  start();
+  ask(GOAL_PARK);
+  expect_steps({STEP_PARK});
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_FALSE(status().bound_to_gpus());
+    grant("b");
+    ASSERT_EQ(next(), STEP_DUMP);
+    finish();
+    fail_step(STEP_UNPARK, Kind::kPassing, {.thawed = true, .move_refused = true});
+    expect_steps({});
+  }
+  EXPECT_TRUE(status().bound_to_gpus());
+  grant("b");
+  expect_steps({});
+  EXPECT_TRUE(contains(status().refusal().message(), "only on the GPUs that it left"));
+  grant("a");
+  expect_steps({STEP_UNPARK});
+}
+
+TEST_F(JobLogic, AnImageOfTheJobAsItLastRanIsNeverGivenUp) {
+  start_and_store();
+  grant("a");
+  fail_step(STEP_RESTORE, Kind::kLasting);
+  expect_steps({});
+  EXPECT_EQ(status().state(), STATE_STORED);
+  EXPECT_TRUE(status().refusal().needs_owner());
+}
+
+TEST_F(JobLogic, AfterAFaultAnOlderImageIsTriedBeforeAFreshStart) {
+  start_and_store();
+  grant("a");
+  expect_steps({STEP_RESTORE, STEP_UNPARK});
+  facts.processes_gone = true;
+  expect_steps({STEP_REAP});
+  EXPECT_EQ(status().state(), STATE_STORED);
+  EXPECT_EQ(last_stint().ended_by(), ENDED_BY_FAULT);
+  grant("a");
+  fail_step(STEP_RESTORE, Kind::kLasting);
+  expect_steps({});
+  EXPECT_EQ(status().state(), STATE_PENDING);
+}
+
+TEST_F(JobLogic, AFailedDumpKeepsTheLastImageAndUsesANewNumber) {
+  start_and_store();
+  grant("a");
+  expect_steps({STEP_RESTORE, STEP_UNPARK});
+  ask(GOAL_STORE);
+  ASSERT_EQ(next(), STEP_PARK);
+  finish();
+  fail_step(STEP_DUMP, Kind::kLasting);
+  expect_steps({});
+  EXPECT_EQ(status().refusal().message(), "job 41 cannot be stored: it broke; it stays parked on host3");
+  EXPECT_EQ(job.image(), 1U);
+  ask(GOAL_STORE);
+  expect_steps({STEP_DUMP, STEP_REAP});
+  EXPECT_EQ(job.image(), 3U);
+}
+
+TEST_F(JobLogic, ARestartOfTheHostEndsAStintWhenItWasLastSaved) {
+  start();
+  job.mutable_saved()->set_unix_s(now.unix_time + 40);
+  job.mutable_saved()->set_monotonic_s(now.monotonic.count() + 40);
+  agent::recover_from_reboot(job, {}, facts);
+  EXPECT_EQ(status().state(), STATE_PENDING);
+  EXPECT_EQ(last_stint().held_s(), 40);
+  EXPECT_FALSE(status().holds_gpus());
+}
+
+TEST_F(JobLogic, StintsThatTheLedgerHasAreDropped) {
+  start();
+  for (int i = 0; i < 5; ++i) {
+    ask(GOAL_YIELD);
+    expect_steps({STEP_PARK});
+    order.set_recorded_incarnation(order.incarnation());
+    grant("a");
+    expect_steps({STEP_UNPARK});
+  }
+  EXPECT_EQ(status().stints_size(), 2);
+}
+
+}  // namespace
+}  // namespace gpurota::test

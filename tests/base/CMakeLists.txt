@@ -1,0 +1,1 @@
+gpurota_test(base_test SOURCES system_test.cc units_test.cc)

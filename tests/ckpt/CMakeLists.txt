@@ -1,0 +1,1 @@
+gpurota_test(ckpt_test SOURCES ckpt_test.cc LIBRARIES gpurota_ckpt)

@@ -1,0 +1,1 @@
+gpurota_test(proto_test SOURCES proto_test.cc LIBRARIES gpurota_proto)
