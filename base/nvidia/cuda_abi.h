@@ -8,12 +8,6 @@
 #include "base/nvidia/cuda_functions.h"
 #include "base/nvidia/cuda_values.h"
 
-/// X(type): pointers to what only the driver sees.
-#define GPUROTA_CUDA_HANDLES(X)                                                                       \
-  X(CUcontext)                                                                                        \
-  X(CUmodule) X(CUlibrary) X(CUfunction) X(CUkernel) X(CUstream) X(CUevent) X(CUgraph) X(CUgraphExec) \
-      X(CUmemoryPool) X(CUarray)
-
 namespace gpurota::cuda {
 
 #define GPUROTA_VALUE(name, value) name = (value),

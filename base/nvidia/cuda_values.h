@@ -1,4 +1,5 @@
-// The CUDA driver's enumerations and flags, as tables of X(name, value). cuda_abi.h declares them.
+// The CUDA driver's enumerations, handles and flags, as tables from which cuda_abi.h declares them.
+// A value's row is X(name, value).
 #pragma once
 
 // clang-format off
@@ -138,6 +139,11 @@
   X(CUdevice_attribute) \
   X(CUjit_option) \
   X(CUlibraryOption)
+
+/// X(type): pointers to what only the driver sees.
+#define GPUROTA_CUDA_HANDLES(X) \
+  X(CUcontext) X(CUmodule) X(CUlibrary) X(CUfunction) X(CUkernel) X(CUstream) X(CUevent) X(CUgraph) \
+  X(CUgraphExec) X(CUmemoryPool) X(CUarray)
 
 /// Values that the driver takes as plain integers.
 #define GPUROTA_CUDA_FLAGS(X) \

@@ -176,8 +176,7 @@ Request record_of(CheckpointCall call, const Placement& placement) {
   return record;
 }
 
-Outcome carry_out(const Order& order) {
-  Lock lock(driver().mutex);
+Outcome carry_out(Lock& lock, const Order& order) {
   if (order.call >= CheckpointCall::kGetState) return {.state = driver().state, .thread = gettid()};
   Placement placement = current_placement();
   CUresult result = check_state(order.call);
@@ -186,7 +185,6 @@ Outcome carry_out(const Order& order) {
   Request record = record_of(order.call, placement);
   if (result == CUDA_SUCCESS) result = suffer_fault(lock, placement.directory, record);
   if (result == CUDA_SUCCESS) result = perform(lock, order, placement);
-  // Under the mutex, so that the record has an Unlock before the work that it lets through.
   record.code = result;
   ask_daemon(placement.directory, record);
   driver().changed.notify_all();
@@ -194,9 +192,12 @@ Outcome carry_out(const Order& order) {
 }
 
 void serve_orders() {
-  for (uint32_t answered = 0;; publish(mailbox->answered, ++answered)) {
+  for (uint32_t answered = 0;;) {
     while (mailbox->ordered == answered) wait_while(mailbox->ordered, answered, nullptr);
-    mailbox->outcome = carry_out(mailbox->order);
+    // Held until the answer is out: a program that an Unlock lets go may exit at once.
+    Lock lock(driver().mutex);
+    mailbox->outcome = carry_out(lock, mailbox->order);
+    publish(mailbox->answered, ++answered);
   }
 }
 

@@ -35,6 +35,9 @@ struct Theirs<const T> : std::type_identity<const TheirsT<T>> {};
 template <class Returned, class... Parameters>
 struct Theirs<Returned(Parameters...)> : std::type_identity<TheirsT<Returned>(TheirsT<Parameters>...)> {};
 
+template <class T>
+constexpr size_t kSize = sizeof(T[1]);
+
 // `ours` is the namespace under test.
 #define TRANSLATE(name) \
   template <>           \
@@ -46,9 +49,9 @@ struct Theirs<Returned(Parameters...)> : std::type_identity<TheirsT<Returned>(Th
   EXPECT_EQ(std::pair(sizeof(ours::name), alignof(ours::name)), std::pair(sizeof(::name), alignof(::name))) \
       << #name;
 #define SAME_ENUM(name) SAME_SIZE(name) GPUROTA_##name##_VALUES(SAME_VALUE)
-#define SAME_PLACE(name, field)                                                \
-  EXPECT_EQ(std::pair(offsetof(ours::name, field), sizeof(ours::name::field)), \
-            std::pair(offsetof(::name, field), sizeof(::name::field)))         \
+#define SAME_PLACE(name, field)                                                         \
+  EXPECT_EQ(std::pair(offsetof(ours::name, field), kSize<decltype(ours::name::field)>), \
+            std::pair(offsetof(::name, field), kSize<decltype(::name::field)>))         \
       << #name "::" #field;
 #define SAME_FIELD(name, field) \
   SAME_PLACE(name, field) SAME_TYPE(decltype(ours::name::field), decltype(::name::field))

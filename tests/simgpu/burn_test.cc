@@ -63,11 +63,12 @@ TEST(Burn, KeepsTheGpuBusyForEachStep) {
 TEST(Burn, PtxComputesWhatTheSimulationDoes) {
   REQUIRE_OR_SKIP(path_exists("/usr/bin/python3"), "python3 is not installed");
   const Host host;
+  const std::string source = GPUROTA_SOURCE_DIR;
   // Less memory than a window, and enough for a window to wrap around.
   for (const int kibibytes : {1, 72}) {
     const ProgramOutput interpreted =
-        run({"/usr/bin/python3", GPUROTA_SOURCE_DIR "/tests/simgpu/run_ptx.py",
-             GPUROTA_SOURCE_DIR "/workloads/burn.ptx", "2", std::to_string(kibibytes << 10), "99"});
+        run({"/usr/bin/python3", source + "/tests/simgpu/run_ptx.py", source + "/workloads/burn.ptx", "2",
+             std::to_string(kibibytes << 10), "99"});
     EXPECT_EQ(interpreted.text,
               digest({"--steps", "2", "--memory", fmt::format("{}K", kibibytes), "--seed", "99"}));
   }

@@ -163,6 +163,22 @@ TEST(Checkpoint, LockWaitsForQueuedWorkThenBlocksCudaButNotTheCpu) {
   target.finish();
 }
 
+TEST(Checkpoint, UnlockSucceedsThoughItsTargetExitsAtOnce) {
+  const Host host;
+  for (int round = 0; round < 50; ++round) {
+    Program target([](Program& self) {
+      open_context();
+      self.pause();
+      EXPECT_OK(cu().cuCtxSynchronize());
+    });
+    target.reached();
+    EXPECT_OK(lock(target.pid()));
+    target.proceed();
+    EXPECT_OK(unlock(target.pid()));
+    target.finish();
+  }
+}
+
 TEST(Checkpoint, EvenAQueryHangsWhileTheTargetIsStoppedAndEndsIfItDies) {
   const Host host;
   Holder target;

@@ -12,6 +12,7 @@ import sys
 BASE = 1 << 40
 ARITHMETIC = {
     "mov": lambda a: a,
+    "ld.param": lambda a: a,
     "cvt.u64": lambda a: a,
     "cvta.to.global": lambda a: a,
     "add": operator.add,
@@ -46,7 +47,7 @@ class Machine:
     def __init__(self, ptx, size):
         pattern = r"\.(?:func \((.*?)\)|entry) (\w+)\((.*?)\)\s*\{(.*?)\}"
         found = re.findall(pattern, re.sub(r"//.*", "", ptx), re.DOTALL)
-        self.functions = {name: Function(returned, parameters, body) for returned, name, parameters, body in found}
+        self.functions = {name: Function(returned, *rest) for returned, name, *rest in found}
         self.memory = dict.fromkeys(range(BASE, BASE + size, 8), 0xBAD)
         self.timer = itertools.count()
 
@@ -83,7 +84,7 @@ class Machine:
             else:
                 registers["%globaltimer"] = next(self.timer)
                 values = [int(word, 0) if word[0].isdigit() else registers[word] for word in operands[1:]]
-                registers[operands[0]] = ARITHMETIC["mov" if opcode == "ld.param" else opcode](*values) % 2**64
+                registers[operands[0]] = ARITHMETIC[opcode](*values) % 2**64
 
     def launch(self, name, blocks, threads, *arguments):
         for block in range(blocks):
