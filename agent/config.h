@@ -9,12 +9,28 @@
 
 namespace gpurota::agent {
 
+enum class Mode {
+  kEnforce,
+  /// Records who uses the GPUs, and takes, gates and ends nothing.
+  kObserve,
+};
+
+/// What becomes of a process that uses a GPU outside any job.
+enum class Outsiders { kReport, kDeny };
+
 struct Config {
   std::string state_directory = "/var/lib/gpurota/agent";
   std::string name;
   std::string socket = "/run/gpurota/agent.sock";
   std::string leader;
   bool allow_root = false;
+
+  Mode mode = Mode::kEnforce;
+  Outsiders outsiders = Outsiders::kReport;
+  /// Whether a process that has only the shim preloaded becomes a job at its first use of a GPU.
+  bool adopt = true;
+  /// How long a job holds a shared GPU before the next one's turn.
+  Seconds slice{0.1};
 
   /// Holds nvidia0, nvidia1 and so on.
   std::string device_directory = "/dev";
