@@ -120,9 +120,16 @@ Result<> Gate::set(bool opened) {
   TRY(free_garbage_slots(file_.get(), *page));
   const uint32_t gate = page->header.gate + (control::is_open(page->header.gate) == opened ? 0 : 1);
   TRY(write_at(file_.get(), 0,
-               control::Header{.magic = control::kMagic, .version = control::kVersion, .gate = gate}));
+               control::Header{.magic = control::kMagic,
+                               .version = control::kVersion,
+                               .gate = gate,
+                               .memory_limit = is_intact(page->header) ? page->header.memory_limit : 0}));
   control::wake_all(&futexes_->header.gate);
   return {};
+}
+
+Result<> Gate::set_memory_limit(Bytes limit) {
+  return write_at(file_.get(), offsetof(Page, header.memory_limit), limit.count);
 }
 
 Result<uint64_t> Gate::unknown_calls() const {

@@ -32,6 +32,10 @@ class Gate {
   Result<> open();
   Result<> close();
 
+  /// The most that the job's processes together may take of each of its GPUs, contexts included; 0 is no
+  /// limit. It covers what they allocate from now on, so set it before the gate first opens.
+  Result<> set_memory_limit(Bytes limit);
+
   /// After `close`: waits until each of `live_pids` that uses CUDA through the shim has no call in flight and
   /// no queued work. Each pid is as that process sees it (the last of its NSpid). A frozen or locked process
   /// cannot answer. Past `timeout` the error is ETIMEDOUT and names a pid.

@@ -29,7 +29,9 @@ struct alignas(64) Header {
   uint32_t version;
   /// A futex, woken at each change.
   uint32_t gate;
-  uint32_t spare[12];
+  /// Bytes on each GPU, over all of the job's processes; 0 is no limit.
+  uint64_t memory_limit;
+  uint32_t spare[10];
 };
 
 /// Written by every process, and so kept off the header's cache line.
