@@ -16,8 +16,6 @@ namespace gpurota::agent {
 
 namespace {
 
-constexpr int kParkDriver = 570;
-constexpr int kMoveDriver = 580;
 constexpr std::string_view kAsRoot = "run the agent as root";
 
 using Finding = Result<std::string>;
@@ -142,11 +140,6 @@ class Doctor {
 
   static std::string_view for_root(std::string_view remedy) { return ::geteuid() == 0 ? remedy : kAsRoot; }
 
-  [[nodiscard]] int driver_major() const {
-    const std::string& version = host_.info.driver_version();
-    return parse_number<int>(version.substr(0, version.find('.'))).value_or(0);
-  }
-
   Finding driver() {
     if (!host_.nvml) return host_.nvml.error();
     return "version " + TRY(host_.nvml->driver_version());
@@ -178,15 +171,20 @@ class Doctor {
 
   Finding park() {
     if (!host_.nvml) return fail("there is no driver");
-    if (driver_major() < kParkDriver)
+    if (host_.driver_major() < kParkDriver)
       return fail("driver {} has no checkpoint calls", host_.info.driver_version());
     TRY(host_.mover.probe());
+    if (host_.driver_major() < kMoveDriver && host_.gpus.size() > 1) {
+      return fmt::format(
+          "before driver {}, only for a job on all of the GPUs, or with --without device-filter",
+          kMoveDriver);
+    }
     return std::string("the driver has the checkpoint calls");
   }
 
   Finding move() {
     if (!can_.park()) return fail("it needs parking");
-    if (driver_major() < kMoveDriver)
+    if (host_.driver_major() < kMoveDriver)
       return fail("driver {} restores only onto the same GPUs", host_.info.driver_version());
     if (!can_.device_filter()) return fail("it needs the device filter");
     return std::string(host_.moves.proven()

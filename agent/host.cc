@@ -114,6 +114,11 @@ std::vector<dev_t> Host::devices_of(const std::vector<std::string>& uuids) const
   return devices;
 }
 
+int Host::driver_major() const {
+  const std::string& full = info.driver_version();
+  return parse_number<int>(full.substr(0, full.find('.'))).value_or(0);
+}
+
 std::vector<std::string> Host::all_uuids() const {
   std::vector<std::string> uuids;
   uuids.reserve(gpus.size());

@@ -18,6 +18,10 @@
 
 namespace gpurota::agent {
 
+/// The first drivers that can checkpoint a process, and that can restore one onto other GPUs.
+constexpr int kParkDriver = 570;
+constexpr int kMoveDriver = 580;
+
 struct HostGpu {
   proto::Gpu info;
   /// Absent if its device file is not there.
@@ -37,6 +41,8 @@ struct Host {
   [[nodiscard]] std::optional<Cgroup> supervisors() const;
   [[nodiscard]] std::vector<dev_t> devices_of(const std::vector<std::string>& uuids) const;
   [[nodiscard]] std::vector<std::string> all_uuids() const;
+  /// 0 with no driver.
+  [[nodiscard]] int driver_major() const;
   [[nodiscard]] const proto::Abilities& abilities() const { return info.diagnosis().abilities(); }
 
   Config config;

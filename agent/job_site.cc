@@ -95,6 +95,11 @@ std::optional<std::string> JobSite::park_obstacle(const std::vector<pid_t>& pids
   if (const pid_t pid = page ? page->user_of_managed_memory().value_or(0) : 0; pid != 0) {
     return fmt::format("pid {} uses managed memory, which the driver cannot checkpoint", pid);
   }
+  if (job_.confinement().device_filter() && host_.driver_major() < kMoveDriver &&
+      static_cast<size_t>(job_.gpus_size()) < host_.gpus.size()) {
+    return fmt::format("a driver before {} cannot checkpoint a job that is kept from some of its host's GPUs",
+                       kMoveDriver);
+  }
   return ckpt::park_obstacle(pids);
 }
 

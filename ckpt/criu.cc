@@ -35,10 +35,11 @@ std::vector<std::string> criu_command(const std::string& program) {
   return {home + "/ld.so", "--library-path", home + "/lib", program};
 }
 
+std::vector<std::string> criu_environment() { return {fmt::format("PATH={}", kSystemPath)}; }
+
 SpawnOptions common_options(const CriuTask& task, const std::string& verb, const std::string& image) {
-  SpawnOptions options{.argv = task.command,
-                       .environment = std::vector{fmt::format("PATH={}", kSystemPath)},
-                       .descriptors = {{kLockSlot, task.lock}}};
+  SpawnOptions options{
+      .argv = task.command, .environment = criu_environment(), .descriptors = {{kLockSlot, task.lock}}};
   // --libdir names a directory with no plugins in it.
   options.argv.insert(options.argv.end(),
                       {verb, "--no-default-config", "--libdir", task.work, "--images-dir", image,
@@ -82,13 +83,23 @@ Result<std::string> external_key(pid_t init, int descriptor) {
   return fmt::format("file[{:x}:{:x}]", parse_number<unsigned>(*mount).value_or(0), status.st_ino);
 }
 
+bool detach_mounts() {
+  return ::unshare(CLONE_NEWNS) == 0 && ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
+}
+
 /// Reading another user's limits takes CAP_SYS_RESOURCE, which root often lacks in a container, or else that
-/// user's real ids. CRIU stays root by its effective ids.
-std::function<bool()> borrow_ids_if_needed(const proto::User& owner, pid_t init) {
+/// user's real ids. CRIU stays root by its effective ids. Its survey of the kernel does not work with mixed
+/// ids, so that is done first, and kept where CRIU looks for it: in a tmpfs at /run.
+std::function<bool()> borrow_ids_if_needed(const CriuTask& task, pid_t init) {
   rlimit limit{};
   if (::prlimit(init, RLIMIT_NOFILE, nullptr, &limit) == 0) return nullptr;
-  return [uid = owner.uid(), gid = owner.gid()] {
-    return ::setresgid(gid, 0, 0) == 0 && ::setresuid(uid, 0, 0) == 0;
+  SpawnOptions survey{.argv = task.command, .environment = criu_environment()};
+  survey.argv.insert(survey.argv.end(), {"check", "--no-default-config", "--feature", "mnt_id"});
+  return [&task, survey] {
+    if (!task.image.starts_with("/run/") && detach_mounts())
+      ::mount("gpurota", "/run", "tmpfs", 0, "mode=700");
+    return run_program(survey, task.timeout) && ::setresgid(task.owner.gid(), 0, 0) == 0 &&
+           ::setresuid(task.owner.uid(), 0, 0) == 0;
   };
 }
 
@@ -148,7 +159,7 @@ Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& pids, c
       options.argv.end(),
       {"--tree", std::to_string(init), "--leave-running", "--freeze-cgroup", task.cgroup, "--link-remap",
        "--ghost-limit", "1G", "--external", manifest.log_key(), "--external", manifest.status_key()});
-  options.prepare = borrow_ids_if_needed(task.owner, init);
+  options.prepare = borrow_ids_if_needed(task, init);
   // CRIU injects code into the job, and one that is killed may leave that behind.
   Attempt setback = run_criu(task, options, "dump", Kind::kLost);
   if (!setback) {
@@ -189,8 +200,7 @@ Attempt restore(const CriuTask& task, const proto::ImageManifest& manifest, Rest
   const std::string join = task.cgroup + "/cgroup.procs";
   options.prepare = [&] {
     const Fd file(::open(join.c_str(), O_WRONLY | O_CLOEXEC));
-    return ::write(file.get(), "0", 1) == 1 && ::unshare(CLONE_NEWNS) == 0 &&
-           ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+    return ::write(file.get(), "0", 1) == 1 && detach_mounts() &&
            ::mount("/", root.c_str(), nullptr, MS_BIND, nullptr) == 0;
   };
   if (Attempt setback = run_criu(task, options, "restore", Kind::kPassing)) {

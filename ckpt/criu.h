@@ -39,6 +39,7 @@ struct CriuTask {
 };
 
 /// Writes a durable image of a frozen job, which stays as it is. The image appears whole or not at all.
+/// Only for a process with one thread, as is `restore`.
 [[nodiscard]] Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& pids,
                            const std::string& log_path);
 
