@@ -34,7 +34,11 @@ Result<int> suspend(const Arguments& arguments) {
 
 Result<int> resume(const Arguments& arguments) {
   const uint64_t id = TRY(arguments.job());
-  return report(arguments, TRY(TRY(Client::connect()).resume(id)));
+  const proto::JobView job = TRY(TRY(Client::connect()).resume(id));
+  if (arguments.has("--json") || job.state() == proto::STATE_RUNNING) return report(arguments, job);
+  // Its state and its reason are still those of the suspension.
+  print_line(fmt::format("job {} will go on at its next turn", id));
+  return 0;
 }
 
 }  // namespace

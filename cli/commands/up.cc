@@ -10,6 +10,7 @@
 #include "cli/local/cluster.h"
 #include "cli/output.h"
 #include "proto/names.h"
+#include "scheduler/budgets/parse.h"
 
 namespace gpurota::cli {
 
@@ -34,6 +35,11 @@ void open_to_users(const std::string& directory) {
   } else {
     print_hint(fmt::format("other users cannot enter {}; `chmod a+x` it to let them submit jobs", directory));
   }
+}
+
+Result<> check_budgets(const std::string& path) {
+  TRY(parse_budgets(TRY(read_file(path, kMaxBudgetsFile)), path));
+  return {};
 }
 
 /// If the first start fails, the directory is left as it was found, to be tried with other settings.
@@ -72,6 +78,10 @@ Result<LocalCluster> bring_up(const Arguments& arguments, const std::string& dir
   const Fd lock = TRY(LocalCluster::lock(directory));
   const std::optional<Settings> saved = TRY(load_settings(directory));
   const Settings settings = TRY(choose_settings(arguments, saved));
+  if (!saved && !settings.budgets.empty()) TRY(or_refuse(check_budgets(settings.budgets)));
+  if (saved && arguments.has("--budgets")) {
+    print_hint("the cluster keeps the budgets that it has; `gpurota budgets apply` reads the file again");
+  }
   catch_interrupts();
   LocalCluster cluster(directory, settings);
   describe(cluster, TRY(saved ? cluster.start() : start_new(cluster, settings)), settings.simulated);
