@@ -18,6 +18,12 @@ add_library(
   log_reader.cc
   output.cc
   parser.cc
+  selftest/gpus.cc
+  selftest/loopback.cc
+  selftest/report.cc
+  selftest/rig.cc
+  selftest/trial.cc
+  selftest/workload.cc
   ${commands})
 target_link_libraries(
   gpurota_cli
@@ -28,3 +34,4 @@ target_compile_options(gpurota_cli PRIVATE -O0)
 
 add_executable(gpurota main.cc)
 target_link_libraries(gpurota PRIVATE gpurota_cli)
+configure_file(selftest/train.py ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/selftest/train.py COPYONLY)

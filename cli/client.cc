@@ -119,10 +119,10 @@ Result<proto::JobView> Client::ask_for_job(proto::Request request, Patience pati
   return TRY(ask(std::move(request), proto::Response::kJob, patience, meanwhile)).job();
 }
 
-Result<proto::JobView> Client::show(uint64_t job, Patience patience) {
+Result<proto::JobView> Client::show(uint64_t job, Patience patience, const Meanwhile& meanwhile) {
   proto::Request request;
   request.mutable_show()->set_job(job);
-  return ask_for_job(std::move(request), patience, {});
+  return ask_for_job(std::move(request), patience, meanwhile);
 }
 
 Result<proto::JobView> Client::wait(uint64_t job, const Meanwhile& meanwhile) {
@@ -144,10 +144,10 @@ Result<proto::JobView> Client::suspend(uint64_t job, proto::JobState to, const M
   return ask_for_job(std::move(request), kLasting, meanwhile);
 }
 
-Result<proto::JobView> Client::resume(uint64_t job) {
+Result<proto::JobView> Client::resume(uint64_t job, const Meanwhile& meanwhile) {
   proto::Request request;
   request.mutable_resume()->set_job(job);
-  return ask_for_job(std::move(request), kBrief, {});
+  return ask_for_job(std::move(request), kBrief, meanwhile);
 }
 
 Result<proto::Submitted> Client::submit(const proto::JobSpec& spec, Patience patience,

@@ -45,12 +45,12 @@ class Client {
   Result<proto::Response> ask(proto::Request request, proto::Response::KindCase expected,
                               Patience patience = kBrief, const Meanwhile& meanwhile = {});
 
-  Result<proto::JobView> show(uint64_t job, Patience patience = kBrief);
-  /// These two return once the job has ended.
+  Result<proto::JobView> show(uint64_t job, Patience patience = kBrief, const Meanwhile& meanwhile = {});
+  /// These return once the job has got there: to its end, or to the state `to`.
   Result<proto::JobView> wait(uint64_t job, const Meanwhile& meanwhile = {});
   Result<proto::JobView> cancel(uint64_t job, const Meanwhile& meanwhile = {});
   Result<proto::JobView> suspend(uint64_t job, proto::JobState to, const Meanwhile& meanwhile = {});
-  Result<proto::JobView> resume(uint64_t job);
+  Result<proto::JobView> resume(uint64_t job, const Meanwhile& meanwhile = {});
   /// Creates one job, however often the request has to be sent.
   Result<proto::Submitted> submit(const proto::JobSpec& spec, Patience patience = kBrief,
                                   const Meanwhile& meanwhile = {});

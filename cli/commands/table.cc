@@ -25,7 +25,8 @@ namespace gpurota::cli {
   X(simulate)               \
   X(up)                     \
   X(down)                   \
-  X(doctor)
+  X(doctor)                 \
+  X(selftest)
 // clang-format on
 
 #define GPUROTA_DECLARE(name) Command name##_command();

@@ -101,6 +101,15 @@ std::vector<std::string> LocalCluster::state_directories() const {
   return directories;
 }
 
+std::vector<std::string> LocalCluster::driver_environment(int host) const {
+  std::vector<std::string> environment = current_environment();
+  if (settings_.simulated) {
+    set_variable(environment, "LD_LIBRARY_PATH", installed_path("lib/simgpu"));
+    set_variable(environment, "GPUROTA_SIMGPU_DIR", host_directory(host) + "/dev");
+  }
+  return environment;
+}
+
 Daemon LocalCluster::leader() const {
   const std::string state = directory_ + "/leader";
   Daemon leader{.title = "the leader",
@@ -123,14 +132,12 @@ std::vector<Daemon> LocalCluster::agents() const {
         .log = state + "/log",
         .argv = {installed_path("bin/gpurota-agent"), "--state-dir", state, "--name", host_name(host),
                  "--socket", socket(host), "--leader", leader_socket, "--allow-root"},
-        .environment = current_environment()};
+        .environment = driver_environment(host)};
     if (settings_.simulated) {
       const std::string devices = state + "/dev";
       const std::string libraries = installed_path("lib/simgpu");
       append(agent.argv, {"--device-dir", devices, "--job-library-path", libraries, "--job-env",
                           "GPUROTA_SIMGPU_DIR=" + devices});
-      set_variable(agent.environment, "LD_LIBRARY_PATH", libraries);
-      set_variable(agent.environment, "GPUROTA_SIMGPU_DIR", devices);
     } else if (settings_.gpus != 0) {
       append(agent.argv, {"--max-gpus", std::to_string(settings_.gpus)});
     }
