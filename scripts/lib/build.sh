@@ -11,6 +11,10 @@
 # shellcheck source=scripts/lib/python.sh
 . "$ROOT/scripts/lib/python.sh"
 
+# All that lands in build/bin and build/lib, and no test.
+PRODUCT_TARGETS=({workloads,simgpu,shim,ckpt,agent,scheduler,cli}/all)
+export PRODUCT_TARGETS
+
 # Call this before `configure`, which looks for NVIDIA's headers in the environment.
 provide_python() {
   local why

@@ -6,7 +6,8 @@ BUILD_PACKAGES=(
   libboost-dev libprotobuf-dev protobuf-compiler libsqlite3-dev libbpf-dev libcli11-dev libtomlplusplus-dev
   libfmt-dev libspdlog-dev nlohmann-json3-dev libgtest-dev librapidcheck-dev libbenchmark-dev
 )
-TEST_PACKAGES=(python3-pytest python3-protobuf)
+BUNDLE_PACKAGES=(patchelf)
+TEST_PACKAGES=(python3-pytest python3-protobuf "${BUNDLE_PACKAGES[@]}")
 
 # Releases of clang-format disagree, so one is named: 16, or the nearest where there is no 16.
 # shellcheck disable=SC1091
@@ -15,7 +16,7 @@ case $(. /etc/os-release 2>/dev/null && echo "${VERSION_CODENAME:-}") in
   *) LLVM_VERSION=16 ;;
 esac
 LINT_PACKAGES=("clang-format-$LLVM_VERSION" "clang-tidy-$LLVM_VERSION" shellcheck python3)
-export BUILD_PACKAGES TEST_PACKAGES LINT_PACKAGES
+export BUILD_PACKAGES BUNDLE_PACKAGES TEST_PACKAGES LINT_PACKAGES
 
 missing_packages() {
   local package
