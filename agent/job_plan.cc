@@ -34,8 +34,10 @@ class Planner {
     }
     const bool cancelled = is_unsettled(job_) && order_.goal() == proto::GOAL_CANCEL;
     if (cancelled && job_.ending() != proto::ENDING_CANCEL && !facts_.processes_gone) return cancel();
-    if (job_.ending() != proto::ENDING_NONE || facts_.processes_gone) return go_on_ending();
+    if (job_.ending() != proto::ENDING_NONE) return go_on_ending();
+    // A restored job can reach its end before it is unparked, and has had a stint all the same.
     if (status_.holds_gpus() && !in_stint(job_)) return go_on_starting();
+    if (facts_.processes_gone) return go_on_ending();
     if (time_left() && *time_left() <= Seconds(0)) {
       return warn(proto::ENDING_TIMEOUT,
                   "it reached its time limit of " + format_duration(Seconds(spec().time_limit_s())));

@@ -2,4 +2,6 @@
 
 import pytest
 
-pytest.register_assert_rewrite("harness.cluster", "harness.programs", "harness.record", "harness.support")
+pytest.register_assert_rewrite(
+    "harness.cluster", "harness.judge", "harness.programs", "harness.record", "harness.support"
+)

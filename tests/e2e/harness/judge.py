@@ -1,0 +1,67 @@
+"""What several tests ask of a job."""
+
+import signal
+from contextlib import suppress
+from os import kill
+from shutil import which
+
+from harness.support import read_proc, require, wait_until
+
+PROTECTED = ("--min-runtime", "1h")
+
+
+def assert_intact(cluster, job, steps, **burn):
+    """The burn completes, having done each step once, with the digest that it has when it runs alone."""
+    assert cluster.digest(job) == cluster.programs.reference_digest(steps=steps, **burn)
+    assert cluster.steps(job) == list(range(1, steps + 1))
+
+
+def endings(view):
+    return [stint["ended_by"] for stint in view["stints"]]
+
+
+def running_burn(cluster, *submit_options, **burn):
+    """A burn that has done its first steps."""
+    job = cluster.burn(*submit_options, **burn)
+    cluster.wait_for_progress(job, 2)
+    return job
+
+
+def occupy(cluster):
+    """A protected job that holds one GPU and does nothing."""
+    job = cluster.submit(*PROTECTED, "--", "sleep", 3600)
+    cluster.wait_for(job, "running")
+    return job
+
+
+def displace(cluster, occupant):
+    """On a host with two GPUs, of which `occupant` holds one: takes the other, and frees that one."""
+    successor = occupy(cluster)
+    cluster.cancel(occupant)
+    return successor
+
+
+def helpers(cluster, program):
+    """The pids of this cluster's own processes that run `program`."""
+    return [
+        pid for pid in cluster.processes() if any(w.endswith(program) for w in read_proc(pid, "cmdline")[:4])
+    ]
+
+
+def kill_helpers(cluster, program):
+    pids = wait_until(lambda: helpers(cluster, program), f"a {program}")
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            kill(pid, signal.SIGKILL)
+
+
+def wrap_criu(cluster, before):
+    """A program for `--criu` that runs the shell commands `before`, and then the real CRIU."""
+    home = cluster.programs.prefix / "lib/criu"
+    real = f"{home}/ld.so --library-path {home}/lib {home}/criu" if home.exists() else which("criu")
+    require(real, "CRIU is missing: run scripts/build")
+    wrapper = cluster.root / "criu"
+    # -p keeps the effective uid where that differs from the real one.
+    wrapper.write_text(f'#!/bin/bash -p\n{before}\nexec {real} "$@"\n')
+    wrapper.chmod(0o755)
+    return wrapper

@@ -1,0 +1,145 @@
+"""Jobs outlive every daemon."""
+
+import os
+import signal
+import time
+
+import pytest
+from harness.judge import PROTECTED, assert_intact, endings, helpers, kill_helpers, running_burn
+from harness.programs import steps_in
+from harness.support import read_proc, wait_until
+
+
+def wait_for_steps_in_log(cluster, job, more):
+    """Asks no daemon."""
+    log = cluster.work / f"gpurota-{job}.out"
+    goal = len(steps_in(log.read_text())) + more
+    wait_until(lambda: len(steps_in(log.read_text())) >= goal, "more steps")
+
+
+@pytest.mark.parametrize("daemons", [["host0"], ["leader"], ["host0", "leader"]])
+def test_the_holder_runs_on_and_waiters_wait(cluster, daemons):
+    parked = running_burn(cluster, steps=300, seed=1)
+    holder = running_burn(cluster, *PROTECTED, steps=300, seed=2)
+    pending = cluster.burn(*PROTECTED, steps=10, seed=3)
+    for daemon in daemons:
+        cluster.kill(daemon)
+    wait_for_steps_in_log(cluster, holder, 10)
+    cluster.up()
+    assert_intact(cluster, holder, steps=300, seed=2)
+    assert_intact(cluster, pending, steps=10, seed=3)
+    assert_intact(cluster, parked, steps=300, seed=1)
+    assert endings(cluster.show(holder)) == ["exit"]
+    assert not cluster.record().overlaps()
+
+
+@pytest.mark.parametrize("ending, code", [("exit 7", 7), ("kill -USR1 $$", 128 + signal.SIGUSR1)])
+def test_an_exit_code_survives_the_death_of_everything_else(cluster, ending, code):
+    job = cluster.submit("--", "sh", "-c", f"echo ready; while [ ! -e go ]; do sleep 0.05; done; {ending}")
+    cluster.wait_for_log(job, "ready")
+    cluster.kill("host0")
+    cluster.kill("leader")
+    kill_helpers(cluster, "gpurota-supervisor")
+    (cluster.work / "go").touch()
+    wait_until(lambda: not cluster.job_processes(job), "the job's end")
+    cluster.up()
+    view = cluster.wait(job, expect=code)
+    assert (view["state"], view["exit_code"], endings(view)) == ("failed", code, ["exit"])
+
+
+def test_a_job_whose_supervisor_and_helper_were_killed_can_still_be_stored(cluster):
+    cluster.require("store")
+    job = running_burn(cluster, steps=400)
+    kill_helpers(cluster, "gpurota-supervisor")
+    kill_helpers(cluster, "gpurota-driver-helper")
+    cluster.suspend(job, "stored")
+    cluster.resume(job)
+    assert_intact(cluster, job, steps=400)
+
+
+def step_of(cluster, messages, job):
+    return messages.JobRecord.FromString((cluster.dir / f"host0/jobs/{job}/record").read_bytes()).step
+
+
+@pytest.mark.parametrize("step", ["PARK", "DUMP", "REAP", "RESTORE", "UNPARK"])
+def test_the_agent_can_be_killed_in_the_middle_of_any_step(cluster, messages, step):
+    cluster.require("store")
+    job = running_burn(cluster, steps=500, memory="128M", more=["--fork-children", 1])
+    agent = cluster.pid("host0")
+    wanted = getattr(messages, f"STEP_{step}")
+
+    def kill_during(command):
+        """Lets the agent run only in snatches, so that no step can slip by unseen."""
+        os.kill(agent, signal.SIGSTOP)
+        client = cluster.start_gpurota(*command)
+        for _ in range(100000):
+            if step_of(cluster, messages, job) == wanted:
+                break
+            os.kill(agent, signal.SIGCONT)
+            time.sleep(0.0002)
+            os.kill(agent, signal.SIGSTOP)
+        assert step_of(cluster, messages, job) == wanted
+        cluster.restart("host0")
+        cluster.finish(client)
+
+    if step in ("RESTORE", "UNPARK"):
+        cluster.suspend(job, "stored")
+        kill_during(["resume", job])
+    else:
+        kill_during(["suspend", job, "--to", "stored"])
+        assert not cluster.job_processes(job)
+        cluster.resume(job)
+    assert_intact(cluster, job, steps=500, memory="128M")
+    assert endings(cluster.show(job)) == ["store", "exit"]
+
+
+def test_turns_go_on_through_repeated_deaths_of_both_daemons(make_cluster):
+    cluster = make_cluster(gpu_memory="100M")
+    jobs = [cluster.burn("--min-runtime", "500ms", steps=400, memory="70M", seed=seed) for seed in (1, 2)]
+    for daemon in ["host0", "leader", "host0"] * 3:
+        done = sum(len(cluster.steps(job)) for job in jobs)
+        wait_until(
+            lambda done=done: sum(len(cluster.steps(job)) for job in jobs) >= min(done + 37, 800), "work"
+        )
+        cluster.restart(daemon)
+    for seed, job in enumerate(jobs, 1):
+        assert_intact(cluster, job, steps=400, memory="70M", seed=seed)
+    assert not cluster.record().overlaps()
+
+
+def test_a_job_whose_init_is_killed_starts_again_and_says_why(cluster):
+    job = cluster.submit("--", "sh", "-c", 'echo ready; [ "$GPUROTA_RESTART_COUNT" = 1 ] || sleep 3600')
+    cluster.wait_for_log(job, "ready")
+    (init,) = (
+        pid for pid in helpers(cluster, "/init") if f"GPUROTA_JOB_ID={job}" in read_proc(pid, "environ")
+    )
+    os.kill(init, signal.SIGKILL)
+    view = cluster.wait(job)
+    assert endings(view) == ["fault", "exit"]
+    assert "killed" in view["stints"][0]["reason"]
+
+
+def test_a_stored_job_survives_a_restart_of_its_host_and_a_running_one_starts_again(make_cluster, messages):
+    cluster = make_cluster()
+    cluster.require("store")
+    stored = running_burn(cluster, steps=300)
+    cluster.suspend(stored, "stored")
+    running = cluster.submit("--", "sh", "-c", 'echo ready; [ "$GPUROTA_RESTART_COUNT" = 1 ] || sleep 3600')
+    cluster.wait_for_log(running, "ready")
+
+    # All that the agent can see of a restart: no processes, and records from another boot.
+    cluster.kill("host0")
+    kill_helpers(cluster, "/init")
+    wait_until(lambda: not helpers(cluster, "gpurota-supervisor"), "the supervisor's end")
+    for name, kind in (("record", messages.JobRecord), ("life", messages.Life)):
+        for path in cluster.dir.glob(f"host0/jobs/*/{name}"):
+            message = kind.FromString(path.read_bytes())
+            message.boot_id = "an earlier boot"
+            path.write_bytes(message.SerializeToString())
+    cluster.up()
+
+    view = cluster.wait(running)
+    assert endings(view) == ["fault", "exit"]
+    assert "host was restarted" in view["stints"][0]["reason"]
+    cluster.resume(stored)
+    assert_intact(cluster, stored, steps=300)
