@@ -65,7 +65,8 @@ def test_without_the_filter_a_job_is_told_its_gpu_by_uuid(make_cluster):
 
 def test_a_job_runs_as_its_owner_in_a_world_of_its_own(cluster):
     cluster.require("namespaces")
-    script = 'id -u; id -G; echo $PPID; ls /proc | grep -c "^[0-9]"; ls /dev/shm; ls /proc/self/fd | wc -l; stat -c %u "$TMPDIR"'
+    script = """id -u; id -G; echo $PPID; ls /proc | grep -c "^[0-9]"
+        ls /dev/shm; ls /proc/self/fd | wc -l; stat -c %u $TMPDIR"""
     job = cluster.submit("--", "sh", "-c", script, user=USER)
     cluster.wait(job)
     uid, groups, parent, processes, descriptors, tmpdir_owner = cluster.log(job).split()
@@ -117,7 +118,10 @@ def test_a_log_swapped_for_a_symlink_gains_a_stored_job_nothing(cluster, secret,
     assert_intact(cluster, job, steps=400)
 
 
-READS_LATER = "mkdir own; echo public >own/data; exec 7<own/data; echo ready; while [ ! -e go ]; do sleep 0.05; done; cat <&7"
+READS_LATER = """
+mkdir own; echo public >own/data; exec 7<own/data
+echo ready; while [ ! -e go ]; do sleep 0.05; done; cat <&7
+"""
 
 
 def stored_reader(cluster):

@@ -1,4 +1,4 @@
-"""Keeps its only state on the GPU, through NVIDIA's cuda-bindings. Its last step waits for the file argv[1]."""
+"""Keeps its state on the GPU, through NVIDIA's cuda-bindings. Its last step waits for the file argv[1]."""
 
 import hashlib
 import sys
