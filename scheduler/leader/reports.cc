@@ -269,7 +269,11 @@ void take_report(State& state, Host& host, const JobReport& report) {
     if (ended) return finish(state, job, report);
     if (frees) release(state, job);
   }
-  if (answers_owner && job.has_refusal()) refuse_waiters(state, job, job.refusal().message());
+  if (answers_owner && job.has_refusal()) {
+    const std::string held =
+        is_held(job) ? fmt::format("; it is held until `gpurota resume {}`", job.id()) : "";
+    refuse_waiters(state, job, job.refusal().message() + held);
+  }
   if (job.state() == proto::STATE_PENDING && !job.has_holding()) return requeue(state, job);
   steer(state, job);
 }

@@ -271,7 +271,8 @@ TEST(Suspend, ARefusalHoldsTheJobOnlyIfItNoLongerRuns) {
   EXPECT_EQ(refusal_of(cluster.ask(suspend_request(job, proto::STATE_PARKED))), "no park");
   EXPECT_EQ(cluster.state_of(job), "running");
   EXPECT_FALSE(cluster.show(job).held());
-  EXPECT_EQ(refusal_of(cluster.ask(suspend_request(job, proto::STATE_STORED))), "no dump");
+  EXPECT_EQ(refusal_of(cluster.ask(suspend_request(job, proto::STATE_STORED))),
+            "no dump; it is held until `gpurota resume 1`");
   EXPECT_EQ(cluster.state_of(job), "parked");
   EXPECT_TRUE(cluster.show(job).held());
   cluster.ask(resume_request(job));
