@@ -145,7 +145,7 @@ Result<> show(State& state, Ticket ticket, JobId id) {
 }
 
 Result<> list_jobs(State& state, Ticket ticket, const proto::ListJobs& request) {
-  const auto funded = funded_accounts(state);
+  const auto& funded = funded_accounts(state);
   proto::JobList& list = *state.answer(ticket).mutable_jobs();
   auto next = state.jobs.upper_bound(request.after());
   for (size_t bytes = 0; next != state.jobs.end() && bytes < kPageBytes; ++next) {

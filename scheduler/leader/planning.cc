@@ -182,6 +182,7 @@ void tell_host(State& state, const Host& host) {
 
 void tell_budgets(State& state) {
   state.policy->set_budgets(in_ledger_time(state), state.now);
+  state.funded_until = {};
   state.policy_has_news = true;
 }
 
@@ -214,6 +215,7 @@ void rebuild_policy(State& state) {
   for (const auto& [id, job] : state.jobs) restore_job(state, job);
   state.policy_has_news = true;
   state.policy_is_off = false;
+  state.funded_until = {};
   state.next_rebuild = state.now + kRestPerRecord * static_cast<double>(records);
 }
 
@@ -248,6 +250,8 @@ policy::Time decide(State& state) {
         break;
     }
   }
+  // A window counts against a cap from the moment that it is granted.
+  if (!plan.decisions.empty()) state.funded_until = {};
   state.policy_has_news = false;
   return plan.next;
 }

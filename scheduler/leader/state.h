@@ -64,6 +64,9 @@ struct State {
   /// News came late, so the policy's accounts differ from the ledger's until it is built again.
   bool policy_is_off = false;
   policy::Time next_rebuild{};
+  /// What `funded_accounts` last found, and until when that will do.
+  std::set<std::string> funded;
+  policy::Time funded_until{};
 
   /// To be written, and then to be sent, at the next flush.
   std::set<JobId> changed;

@@ -7,6 +7,7 @@ namespace {
 
 /// Keeps one job well inside a frame. The ledger has the older stints too.
 constexpr uint64_t kMostStintsShown = 10000;
+constexpr Seconds kFundingLag{1};
 
 Standing standing_with_gpus(const Job& job) {
   const std::string& host = job.host();
@@ -25,12 +26,14 @@ Result<Job> find_job(State& state, JobId id) {
   return fail("there is no job {}; `gpurota queue` and `gpurota history` list the jobs", id);
 }
 
-std::set<std::string> funded_accounts(State& state) {
-  std::set<std::string> funded;
+const std::set<std::string>& funded_accounts(State& state) {
+  if (state.now < state.funded_until) return state.funded;
+  state.funded_until = state.now + kFundingLag;
+  state.funded.clear();
   for (const policy::AccountFigures& figures : state.policy->accounts(state.now)) {
-    if (figures.funded && state.budgets.is_leaf(figures.account)) funded.insert(figures.account);
+    if (figures.funded && state.budgets.is_leaf(figures.account)) state.funded.insert(figures.account);
   }
-  return funded;
+  return state.funded;
 }
 
 std::optional<Standing> standing_of(const State& state, const Job& job) {
@@ -88,8 +91,7 @@ proto::JobView brief_view(const State& state, const Job& job, const std::set<std
 }
 
 proto::JobView full_view(State& state, const Job& job) {
-  const bool waits = !job.has_holding() && !proto::has_ended(job.state());
-  proto::JobView view = brief_view(state, job, waits ? funded_accounts(state) : std::set<std::string>());
+  proto::JobView view = brief_view(state, job, funded_accounts(state));
   view.clear_stints();
   for (proto::Stint& stint : state.ledger.stints(job.id(), kMostStintsShown))
     *view.add_stints() = std::move(stint);

@@ -12,8 +12,9 @@ namespace gpurota::leader {
 /// A job that may have ended long ago, or the line that says that there is none.
 Result<Job> find_job(State& state, JobId id);
 
-/// The accounts whose jobs would be allocated if they started now.
-std::set<std::string> funded_accounts(State& state);
+/// The accounts whose jobs would be allocated if they started now. It may lag a second behind a cap or a
+/// grant's end, since asking the policy costs too much to do at every submission.
+const std::set<std::string>& funded_accounts(State& state);
 
 /// Where the leader knows better than the policy how a job stands.
 struct Standing {

@@ -80,7 +80,10 @@ def test_up_refuses_a_wrong_file_and_starts_with_the_mended_one(make_cluster):
 def test_a_change_is_shown_applied_logged_and_kept(make_cluster):
     cluster = make_cluster(budgets=THREE_TO_ONE)
     shown = cluster.gpurota("budgets", "show").stdout
-    assert cluster.gpurota("budgets", "apply", write(cluster, shown)).stdout == "nothing differs from revision 1\n"
+    assert (
+        cluster.gpurota("budgets", "apply", write(cluster, shown)).stdout
+        == "nothing differs from revision 1\n"
+    )
 
     file = write(cluster, shown.replace("share = 3", "share = 9"))
     assert "~ big: share = 3 -> 9\n" in cluster.gpurota("budgets", "check", file).stdout
@@ -201,7 +204,7 @@ def test_a_second_leader_is_refused(cluster):
 def test_history_keeps_typed_text_as_text_and_can_be_replayed(make_cluster):
     cluster = make_cluster(budgets=THREE_TO_ONE)
     names = {
-        '=HYPERLINK("x")': "'=HYPERLINK(\"x\")",
+        '=HYPERLINK("x")': '\'=HYPERLINK("x")',
         'a,b;"c"\n\x1b[31m': 'a,b;"c"\\n\\x1b[31m',
         "caf\u00e9": "caf\u00e9",
     }
@@ -215,7 +218,10 @@ def test_history_keeps_typed_text_as_text_and_can_be_replayed(make_cluster):
     text = cluster.gpurota("history", "--csv").stdout
     rows = list(csv.DictReader(io.StringIO(text)))
     assert [row["name"] for row in rows[:3]] == list(names.values())
-    assert [(row["state"], row["exit_code"]) for row in rows[2:4]] == [("completed", "0"), ("cancelled", "130")]
+    assert [(row["state"], row["exit_code"]) for row in rows[2:4]] == [
+        ("completed", "0"),
+        ("cancelled", "130"),
+    ]
     assert float(rows[0]["duration_s"]) == pytest.approx(cluster.show(1)["ran_s"], abs=1e-3)
     assert (rows[4]["began_s"], rows[4]["duration_s"]) == ("", "0.000")
     assert "\x1b" not in cluster.gpurota("history").stdout

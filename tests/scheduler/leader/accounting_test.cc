@@ -359,6 +359,15 @@ TEST(Budgets, RemovingAnAccountLosesNoJobWindowOrHistory) {
   EXPECT_NEAR(cluster.share("b").used(), 20, 0.01);
 }
 
+TEST(Budgets, AWaitingJobShowsAtOnceThatItsAccountHasLostItsShare) {
+  TestCluster cluster(1, 1, kTwo);
+  cluster.submit(job_of(100, 100, "a"));
+  const uint64_t job = cluster.submit(job_of(5, 5, "b"));
+  EXPECT_TRUE(cluster.show(job).allocated());
+  cluster.ask(apply_request("accounts.a.share = 3\naccounts.b.share = 0"), 0);
+  EXPECT_FALSE(cluster.show(job).allocated());
+}
+
 TEST(Budgets, AGrantEndsByItselfAtItsWallTime) {
   // 100 s after the cluster's start.
   TestCluster cluster(1, 1,
