@@ -1,11 +1,11 @@
-// Finding what a person meant by a name, and quoting it back safely.
+// The names of accounts.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "base/spelling.h"
 #include "scheduler/policy/budgets.h"
 
 namespace gpurota {
@@ -15,11 +15,5 @@ std::optional<std::string> find_account(const Budgets& budgets, std::string_view
 
 /// Whether `path` is strictly below `ancestor`.
 bool is_below(std::string_view path, std::string_view ancestor);
-
-/// The candidate that is fewest edits away from `name`, in any letter case. Empty if there is none.
-std::string nearest(std::string_view name, const std::vector<std::string>& candidates);
-
-/// Typed text for a message: in quotes, on one line, without control characters, and cut if it is long.
-std::string in_quotes(std::string_view text);
 
 }  // namespace gpurota
