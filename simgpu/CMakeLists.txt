@@ -15,11 +15,11 @@ endfunction()
 
 simgpu_library(simgpu_cuda cuda
   cuda/allocation.cc cuda/checkpoint_caller.cc cuda/checkpoint_target.cc cuda/contexts.cc cuda/copies.cc
-  cuda/driver.cc cuda/engine.cc cuda/kernels.cc cuda/launch.cc cuda/lookup.cc cuda/memory.cc cuda/streams.cc
-  cuda/virtual_memory.cc)
+  cuda/driver.cc cuda/engine.cc cuda/kernels.cc cuda/launch.cc cuda/linker.cc cuda/lookup.cc cuda/memory.cc
+  cuda/streams.cc cuda/unsupported.cc cuda/virtual_memory.cc)
 simgpu_library(simgpu_nvml nvidia-ml nvml/nvml.cc)
 
 find_package(nlohmann_json REQUIRED)
-add_executable(gpurota-simgpu daemon/devices.cc daemon/host.cc daemon/main.cc daemon/record.cc)
+add_executable(gpurota-simgpu daemon/activity.cc daemon/devices.cc daemon/host.cc daemon/main.cc daemon/record.cc)
 target_link_libraries(gpurota-simgpu PRIVATE simgpu_link gpurota_nvidia nlohmann_json::nlohmann_json)
 add_dependencies(gpurota-simgpu simgpu_cuda simgpu_nvml)

@@ -11,7 +11,7 @@
 namespace gpurota::simgpu {
 
 /// Both ends must have the same.
-inline constexpr uint32_t kWireVersion = 1;
+inline constexpr uint32_t kWireVersion = 2;
 inline constexpr unsigned kMaxGpus = 32;
 inline constexpr const char* kControlFile = "/nvidiactl";
 inline constexpr const char* kSocketFile = "/daemon.sock";
@@ -78,6 +78,7 @@ enum class Verb : uint32_t {
   kInjectXid,    // gpu, code
   kInjectFault,  // gpu, call, fault, code, number (how many times, or 0 for every time)
   kClearFaults,  // gpu
+  kActivity,     // gpu, start, end; the reply is followed by `number` of ProcessActivity
 };
 
 struct Request {
@@ -105,6 +106,12 @@ struct Reply {
   unsigned gpu = 0;
   uint64_t bytes = 0;
   uint64_t number = 0;
+};
+
+struct ProcessActivity {
+  int64_t pid = 0;
+  /// The part of the time for which its kernels ran.
+  double busy = 0;
 };
 
 struct ProcessUsage {

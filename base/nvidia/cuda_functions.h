@@ -23,6 +23,7 @@
   X(cuDeviceGetUuid, _v2, 11040, (CUuuid*, CUdevice)) \
   X(cuDeviceTotalMem, _v2, 3020, (size_t*, CUdevice)) \
   X(cuDeviceGetAttribute, , 2000, (int*, CUdevice_attribute, CUdevice)) \
+  X(cuDeviceComputeCapability, , 2000, (int*, int*, CUdevice)) \
   X(cuDeviceGetPCIBusId, , 4010, (char*, int, CUdevice)) \
   X(cuDevicePrimaryCtxRetain, , 7000, (CUcontext*, CUdevice)) \
   X(cuDevicePrimaryCtxRelease, , 7000, (CUdevice)) \
@@ -57,6 +58,12 @@
   X(cuLibraryGetKernel, , 12000, (CUkernel*, CUlibrary, const char*)) \
   X(cuLibraryGetModule, , 12000, (CUmodule*, CUlibrary)) \
   X(cuKernelGetFunction, , 12000, (CUfunction*, CUkernel)) \
+  X(cuLinkCreate, _v2, 6050, (unsigned, CUjit_option*, void**, CUlinkState*)) \
+  X(cuLinkAddData, _v2, 6050, (CUlinkState, CUjitInputType, void*, size_t, const char*, unsigned, \
+    CUjit_option*, void**)) \
+  X(cuLinkComplete, , 5050, (CUlinkState, void**, size_t*)) \
+  X(cuLinkDestroy, , 5050, (CUlinkState)) \
+  X(cuFuncSetBlockShape, , 2000, (CUfunction, int, int, int)) \
   X(cuFuncGetAttribute, , 2020, (int*, CUfunction_attribute, CUfunction)) \
   X(cuFuncSetAttribute, , 9000, (CUfunction, CUfunction_attribute, int)) \
   X(cuMemGetInfo, _v2, 3020, (size_t*, size_t*)) \

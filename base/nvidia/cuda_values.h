@@ -117,6 +117,8 @@
 #define GPUROTA_CUjit_option_VALUES(X) \
   X(CU_JIT_ERROR_LOG_BUFFER, 5) \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)
+#define GPUROTA_CUjitInputType_VALUES(X) \
+  X(CU_JIT_INPUT_PTX, 1)
 #define GPUROTA_CUlibraryOption_VALUES(X) \
   X(CU_LIBRARY_BINARY_IS_PRESERVED, 1)
 
@@ -138,12 +140,13 @@
   X(CUfunction_attribute) \
   X(CUdevice_attribute) \
   X(CUjit_option) \
+  X(CUjitInputType) \
   X(CUlibraryOption)
 
 /// X(type): pointers to what only the driver sees.
 #define GPUROTA_CUDA_HANDLES(X) \
   X(CUcontext) X(CUmodule) X(CUlibrary) X(CUfunction) X(CUkernel) X(CUstream) X(CUevent) X(CUgraph) \
-  X(CUgraphExec) X(CUmemoryPool) X(CUarray)
+  X(CUgraphExec) X(CUmemoryPool) X(CUarray) X(CUlinkState)
 
 /// Values that the driver takes as plain integers.
 #define GPUROTA_CUDA_FLAGS(X) \

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <string_view>
 
 #include "base/nvidia/nvml_abi.h"
@@ -123,6 +124,41 @@ Result<std::vector<Nvml::ComputeProcess>> Nvml::compute_processes(const std::str
     processes.push_back({static_cast<pid_t>(process.pid), used});
   }
   return processes;
+}
+
+Result<double> Nvml::utilisation(const std::string& uuid) const {
+  nvmlDevice_t device = TRY(library_->device(uuid));
+  nvmlUtilization_t percent{};
+  TRY(library_->call(library_->nvmlDeviceGetUtilizationRates, device, &percent));
+  return std::min(1.0, percent.gpu / 100.0);
+}
+
+Result<Nvml::ProcessUtilisation> Nvml::process_utilisation(const std::string& uuid, uint64_t since) const {
+  const auto& list = library_->nvmlDeviceGetProcessUtilization;
+  nvmlDevice_t device = TRY(library_->device(uuid));
+  std::vector<nvmlProcessUtilizationSample_t> samples;
+  unsigned count = 32;
+  nvmlReturn_t code = NVML_ERROR_INSUFFICIENT_SIZE;
+  for (int tries = 0; tries < 8 && code == NVML_ERROR_INSUFFICIENT_SIZE; ++tries) {
+    count = 2 * count + 64;
+    samples.resize(count);
+    code = library_->raw(list, device, samples.data(), &count, since);
+  }
+  // With no sample there is no time to go on from, and an idle spell must not dilute the next answer.
+  if (code == NVML_ERROR_NOT_FOUND)
+    return ProcessUtilisation{.until = static_cast<uint64_t>(unix_now() * 1e6)};
+  TRY(library_->check(code, list.symbol));
+  samples.resize(count);
+  ProcessUtilisation found{.until = since};
+  std::map<pid_t, int> counts;
+  for (const nvmlProcessUtilizationSample_t& sample : samples) {
+    const auto pid = static_cast<pid_t>(sample.pid);
+    found.by_pid[pid] += std::min(1.0, sample.smUtil / 100.0);
+    found.until = std::max<uint64_t>(found.until, sample.timeStamp);
+    ++counts[pid];
+  }
+  for (auto& [pid, sum] : found.by_pid) sum /= counts[pid];
+  return found;
 }
 
 Result<bool> Nvml::persistence_mode(const std::string& uuid) const {

@@ -3,6 +3,8 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -38,6 +40,13 @@ class Nvml {
     Bytes used;
   };
 
+  struct ProcessUtilisation {
+    /// From 0 to 1. A process that ran no kernel is absent.
+    std::map<pid_t, double> by_pid;
+    /// The `since` for the next call.
+    uint64_t until = 0;
+  };
+
   struct PcieLink {
     unsigned generation = 0;
     unsigned width = 0;
@@ -53,6 +62,10 @@ class Nvml {
   [[nodiscard]] Result<Memory> memory(const std::string& uuid) const;
   /// The processes that have a context on the GPU.
   [[nodiscard]] Result<std::vector<ComputeProcess>> compute_processes(const std::string& uuid) const;
+  /// The part of the driver's last sample period, of 1/6 s to 1 s, in which a kernel ran: from 0 to 1.
+  [[nodiscard]] Result<double> utilisation(const std::string& uuid) const;
+  /// Each process's, over the driver's samples after `since`, which is in Unix microseconds.
+  [[nodiscard]] Result<ProcessUtilisation> process_utilisation(const std::string& uuid, uint64_t since) const;
   [[nodiscard]] Result<bool> persistence_mode(const std::string& uuid) const;
   /// False, too, for a GPU that has no MIG.
   [[nodiscard]] Result<bool> mig_mode(const std::string& uuid) const;

@@ -40,6 +40,9 @@
   X(nvmlDeviceGetMinorNumber, (nvmlDevice_t, unsigned*)) \
   X(nvmlDeviceGetMemoryInfo, (nvmlDevice_t, nvmlMemory_t*)) \
   X(nvmlDeviceGetComputeRunningProcesses_v3, (nvmlDevice_t, unsigned*, nvmlProcessInfo_t*)) \
+  X(nvmlDeviceGetUtilizationRates, (nvmlDevice_t, nvmlUtilization_t*)) \
+  X(nvmlDeviceGetProcessUtilization, (nvmlDevice_t, nvmlProcessUtilizationSample_t*, unsigned*, \
+    unsigned long long)) \
   X(nvmlDeviceGetPersistenceMode, (nvmlDevice_t, nvmlEnableState_t*)) \
   X(nvmlDeviceGetMigMode, (nvmlDevice_t, unsigned*, unsigned*)) \
   X(nvmlDeviceGetCurrPcieLinkGeneration, (nvmlDevice_t, unsigned*)) \
@@ -84,6 +87,20 @@ struct nvmlProcessInfo_t {
   unsigned long long usedGpuMemory;
   unsigned gpuInstanceId;
   unsigned computeInstanceId;
+};
+
+struct nvmlUtilization_t {
+  unsigned gpu;
+  unsigned memory;
+};
+
+struct nvmlProcessUtilizationSample_t {
+  unsigned pid;
+  unsigned long long timeStamp;
+  unsigned smUtil;
+  unsigned memUtil;
+  unsigned encUtil;
+  unsigned decUtil;
 };
 
 struct nvmlEventData_t {

@@ -227,6 +227,11 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return give(value, attribute_of(attribute, driver().devices[device].gpu));
 }
 
+CUresult cuDeviceComputeCapability(int* major, int* minor, CUdevice device) {
+  CU_TRY(cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
+  return cuDeviceGetAttribute(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+}
+
 CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice device) {
   int bus = 0;
   CU_TRY(cuDeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device));

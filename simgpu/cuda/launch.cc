@@ -212,6 +212,13 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute /*attribute*
   return find_function(handle, function);
 }
 
+/// The shape is for cuLaunchGrid, which is not simulated, but some clients set it before any launch.
+CUresult cuFuncSetBlockShape(CUfunction handle, int /*x*/, int /*y*/, int /*z*/) {
+  ENTER();
+  std::shared_ptr<Function> function;
+  return find_function(handle, function);
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph handle, unsigned long long /*flags*/) {
   ENTER_CONTEXT();
   std::shared_ptr<Graph> graph;

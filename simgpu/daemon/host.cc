@@ -63,10 +63,18 @@ void Host::serve(const Fd& socket) {
   // However late this thread is, the work did not last into the time of whoever got its memory.
   const double gone_at = client.gone_at.value_or(unix_now());
   lock.unlock();
-  for (auto& [id, work] : client.running) {
+  for (auto& [id, work] : std::exchange(client.running, {})) {
     work.end = std::min(work.end, gone_at);
-    if (work.end > work.start) record_.work(client.pid, work);
+    if (work.end > work.start) record_work(client, work);
   }
+}
+
+void Host::record_work(Client& client, const Request& work) {
+  Lock lock(mutex_);
+  client.running.erase(work.number);
+  if (work.work == WorkKind::kKernel) activity_[work.gpu].add(client.pid, work.start, work.end);
+  lock.unlock();
+  record_.work(client.pid, work);
 }
 
 bool Host::answer(Client& client, const Request& request) {
@@ -80,12 +88,15 @@ bool Host::answer(Client& client, const Request& request) {
       return send_reply(client.socket, {.ok = true});
     case Verb::kUsage:
       return report_usage(client, request.gpu);
-    case Verb::kWorkBegan:
+    case Verb::kActivity:
+      return report_activity(client, request);
+    case Verb::kWorkBegan: {
+      const Lock lock(mutex_);
       client.running[request.number] = request;
       return true;
+    }
     case Verb::kWorkEnded:
-      client.running.erase(request.number);
-      record_.work(client.pid, request);
+      record_work(client, request);
       return true;
     case Verb::kCallBegan:
       return send_reply(client.socket, take_fault(client, request));
@@ -150,6 +161,27 @@ bool Host::report_usage(const Client& client, unsigned gpu) {
   lock.unlock();
   return send_reply(client.socket, {.ok = true, .bytes = total_of(processes), .number = processes.size()}) &&
          send_message(client.socket, processes.data(), processes.size() * sizeof(ProcessUsage));
+}
+
+bool Host::report_activity(const Client& client, const Request& request) {
+  const double to = std::min(unix_now(), request.end);
+  const double from = std::max(unix_now() - Activity::kMemory, request.start);
+  std::vector<ProcessActivity> processes;
+  if (from < to) {
+    const Lock lock(mutex_);
+    std::map<pid_t, double> seconds = activity_[request.gpu].between(from, to);
+    for (const Client* other : clients_) {
+      for (const auto& [id, work] : other->running) {
+        if (work.gpu != request.gpu || work.work != WorkKind::kKernel) continue;
+        seconds[other->pid] += std::max(0.0, std::min(to, work.end) - std::max(from, work.start));
+      }
+    }
+    for (const auto& [pid, busy] : seconds) {
+      if (busy > 0) processes.push_back({pid, busy / (to - from)});
+    }
+  }
+  return send_reply(client.socket, {.ok = true, .number = processes.size()}) &&
+         send_message(client.socket, processes.data(), processes.size() * sizeof(ProcessActivity));
 }
 
 Reply Host::take_fault(const Client& client, const Request& call) {

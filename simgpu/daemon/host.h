@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "simgpu/daemon/activity.h"
 #include "simgpu/daemon/record.h"
 #include "simgpu/wire.h"
 
@@ -45,6 +46,8 @@ class Host {
   bool answer(Client& client, const Request& request);
   bool allocate(Client& client, const Request& request);
   bool report_usage(const Client& client, unsigned gpu);
+  bool report_activity(const Client& client, const Request& request);
+  void record_work(Client& client, const Request& work);
   bool reserve(Client& client, const Request& request);
   void release(Client& client, const Request& request);
   Reply take_fault(const Client& client, const Request& call);
@@ -62,6 +65,7 @@ class Host {
   /// How often each GPU's faults were cleared, which is what ends a hang.
   uint64_t clearings_[kMaxGpus] = {};
   std::vector<Xid> xids_;
+  Activity activity_[kMaxGpus];
 };
 
 }  // namespace gpurota::simgpu

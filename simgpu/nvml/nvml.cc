@@ -1,4 +1,7 @@
 // The simulated libnvidia-ml.so.1. It holds no descriptor between calls, so it outlives a daemon's restart.
+#include <algorithm>
+#include <chrono>
+#include <cmath>
 #include <memory>
 #include <vector>
 
@@ -81,15 +84,21 @@ nvmlReturn_t give_text(char* output, unsigned size, const std::string& text) {
   return NVML_SUCCESS;
 }
 
-std::optional<std::vector<ProcessUsage>> usage(const Session& session, unsigned gpu) {
+template <class Item>
+std::optional<std::vector<Item>> ask_for_list(const Session& session, const Request& request) {
   const auto link = Link::open(session.directory);
-  const auto reply = link ? link->ask({.verb = Verb::kUsage, .gpu = gpu}) : std::nullopt;
+  const auto reply = link ? link->ask(request) : std::nullopt;
   if (!reply) return std::nullopt;
-  std::vector<ProcessUsage> processes(reply->number);
-  if (!receive_message(link->socket(), processes.data(), processes.size() * sizeof(ProcessUsage)))
-    return std::nullopt;
-  return processes;
+  std::vector<Item> items(reply->number);
+  if (!receive_message(link->socket(), items.data(), items.size() * sizeof(Item))) return std::nullopt;
+  return items;
 }
+
+double unix_seconds() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+unsigned percent(double part) { return static_cast<unsigned>(std::lround(100 * std::min(1.0, part))); }
 
 }  // namespace
 
@@ -193,12 +202,43 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* count,
                                                      nvmlProcessInfo_t* list) {
   return with_gpu(device, count, [&](const Session& session, unsigned gpu) {
-    const auto processes = usage(session, gpu);
+    const auto processes = ask_for_list<ProcessUsage>(session, {.verb = Verb::kUsage, .gpu = gpu});
     if (!processes) return NVML_ERROR_GPU_IS_LOST;
     if (std::exchange(*count, processes->size()) < processes->size()) return NVML_ERROR_INSUFFICIENT_SIZE;
     if (list == nullptr && !processes->empty()) return NVML_ERROR_INVALID_ARGUMENT;
     for (const ProcessUsage& process : *processes)
       *list++ = {static_cast<unsigned>(process.pid), process.bytes, ~0U, ~0U};
+    return NVML_SUCCESS;
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, nvmlUtilization_t* rates) {
+  return with_gpu(device, rates, [&](const Session& session, unsigned gpu) {
+    const double now = unix_seconds();
+    const auto processes = ask_for_list<ProcessActivity>(
+        session, {.verb = Verb::kActivity, .gpu = gpu, .start = now - 1, .end = now});
+    if (!processes) return NVML_ERROR_GPU_IS_LOST;
+    double busy = 0;
+    for (const ProcessActivity& process : *processes) busy += process.busy;
+    return give(rates, nvmlUtilization_t{.gpu = percent(busy)});
+  });
+}
+
+nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, nvmlProcessUtilizationSample_t* list,
+                                             unsigned* count, unsigned long long since) {
+  return with_gpu(device, count, [&](const Session& session, unsigned gpu) {
+    const double now = unix_seconds();
+    const auto processes = ask_for_list<ProcessActivity>(
+        session,
+        {.verb = Verb::kActivity, .gpu = gpu, .start = static_cast<double>(since) / 1e6, .end = now});
+    if (!processes) return NVML_ERROR_GPU_IS_LOST;
+    const unsigned room = std::exchange(*count, processes->size());
+    if (processes->empty()) return NVML_ERROR_NOT_FOUND;
+    if (list == nullptr || room < processes->size()) return NVML_ERROR_INSUFFICIENT_SIZE;
+    for (const ProcessActivity& process : *processes) {
+      *list++ = {static_cast<unsigned>(process.pid), static_cast<unsigned long long>(now * 1e6),
+                 percent(process.busy)};
+    }
     return NVML_SUCCESS;
   });
 }

@@ -131,6 +131,7 @@ TEST(CudaAbi, IsNvidias) {
 GPUROTA_NVML_ENUMS(TRANSLATE)
 TRANSLATE(nvmlDevice_t) TRANSLATE(nvmlEventSet_t)
 TRANSLATE(nvmlMemory_t) TRANSLATE(nvmlProcessInfo_t) TRANSLATE(nvmlEventData_t)
+TRANSLATE(nvmlUtilization_t) TRANSLATE(nvmlProcessUtilizationSample_t)
 
 TEST(NvmlAbi, IsNvidias) {
   GPUROTA_NVML_ENUMS(SAME_ENUM)
@@ -147,6 +148,11 @@ TEST(NvmlAbi, IsNvidias) {
   SAME_FIELD(nvmlProcessInfo_t, gpuInstanceId) SAME_FIELD(nvmlProcessInfo_t, computeInstanceId)
   SAME_FIELD(nvmlEventData_t, device) SAME_FIELD(nvmlEventData_t, eventType) SAME_FIELD(nvmlEventData_t, eventData)
   SAME_FIELD(nvmlEventData_t, gpuInstanceId) SAME_FIELD(nvmlEventData_t, computeInstanceId)
+  SAME_SIZE(nvmlUtilization_t) SAME_FIELD(nvmlUtilization_t, gpu) SAME_FIELD(nvmlUtilization_t, memory)
+  SAME_SIZE(nvmlProcessUtilizationSample_t)
+#define F(field) SAME_FIELD(nvmlProcessUtilizationSample_t, field)
+  F(pid) F(timeStamp) F(smUtil) F(memUtil) F(encUtil) F(decUtil)
+#undef F
 
 #define FUNCTION(symbol, ...) SAME_TYPE(nvml::symbol##_fn, decltype(::symbol))
   GPUROTA_NVML_FUNCTIONS(FUNCTION)

@@ -245,6 +245,24 @@ TEST(Nvml, ListsMoreProcessesThanItsFirstBufferHolds) {
   EXPECT_EQ(host.processes(0).size(), 40);
 }
 
+TEST(Nvml, GivesTheUtilisationOfAKernelThatIsStillRunningToItsOwnProcessAndGpu) {
+  const Host host;
+  const Nvml nvml = must(Nvml::load());
+  Program program([](Program& self) {
+    open_context();
+    EXPECT_OK(spin(nullptr, Seconds(600)));
+    self.pause();
+  });
+  program.reached();
+  const auto since = static_cast<uint64_t>(unix_now() * 1e6);
+  EXPECT_TRUE(wait_until([&] { return must(nvml.utilisation(host.uuid(0))) == 1; }, kPatience));
+  const Nvml::ProcessUtilisation found = must(nvml.process_utilisation(host.uuid(0), since));
+  EXPECT_EQ(found.by_pid, (std::map<pid_t, double>{{program.pid(), 1}}));
+  EXPECT_GT(found.until, since);
+  EXPECT_EQ(must(nvml.utilisation(host.uuid(1))), 0);
+  EXPECT_TRUE(must(nvml.process_utilisation(host.uuid(1), 0)).by_pid.empty());
+}
+
 TEST(Nvml, DeliversAnInjectedXidToThoseWhoWatchItsGpu) {
   using namespace nvml;
   const Host host;
