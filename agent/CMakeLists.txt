@@ -1,18 +1,21 @@
 find_package(CLI11 REQUIRED)
+find_package(tomlplusplus REQUIRED)
 pkg_check_modules(libbpf REQUIRED IMPORTED_TARGET libbpf)
 
 # What the agent and the supervisor share.
 add_library(gpurota_job STATIC gate.cc job_directory.cc sandbox/cgroup.cc sandbox/process_tree.cc)
 target_link_libraries(gpurota_job PUBLIC gpurota_ckpt)
 
+add_subdirectory(watch)
+
 add_library(gpurota_agent STATIC
   agent.cc client_server.cc diagnosis.cc host.cc job_environment.cc job_finish.cc job_plan.cc job_record.cc
   job_site.cc job_steps.cc job_store.cc jobs.cc leader_link.cc move_history.cc sandbox/device_filter.cc
   supervisor_client.cc)
-target_link_libraries(gpurota_agent PUBLIC gpurota_job PRIVATE PkgConfig::libbpf)
+target_link_libraries(gpurota_agent PUBLIC gpurota_job gpurota_watch PRIVATE PkgConfig::libbpf)
 
-add_executable(gpurota-agent main.cc)
-target_link_libraries(gpurota-agent PRIVATE gpurota_agent CLI11::CLI11)
+add_executable(gpurota-agent config.cc config_file.cc main.cc)
+target_link_libraries(gpurota-agent PRIVATE gpurota_agent CLI11::CLI11 tomlplusplus::tomlplusplus)
 # It runs once, and optimising CLI11 is slow.
 target_compile_options(gpurota-agent PRIVATE -O0)
 

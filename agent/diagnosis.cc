@@ -8,6 +8,7 @@
 #include "agent/job_site.h"
 #include "agent/job_steps.h"
 #include "agent/sandbox/device_filter.h"
+#include "agent/watch/cuda_starts.h"
 #include "base/files.h"
 #include "base/install.h"
 #include "base/text.h"
@@ -115,6 +116,9 @@ class Doctor {
         "store", unless_off("store", &Doctor::store), "a suspended job stays in host memory",
         for_root(
             "install CRIU 4.1 or later (scripts/build fetches one), with cgroups and namespaces working")));
+    note("bpf", unless_off("bpf", &Doctor::bpf),
+         "GPU use outside any job is found only by polling, so seconds late or, if it is brief, never",
+         for_root("give the agent CAP_BPF and CAP_PERFMON, on Linux 5.8 or later with CONFIG_BPF_EVENTS"));
     return diagnosis_;
   }
 
@@ -252,6 +256,11 @@ class Doctor {
     if (!host_.criu) return host_.criu.error();
     TRY(trial_->store_and_restore());
     return fmt::format("CRIU {} dumped and restored a trial job", host_.criu->version);
+  }
+
+  Finding bpf() {
+    TRY(try_cuda_starts());
+    return std::string("a BPF program reported a trial start of CUDA");
   }
 
   const Host& host_;

@@ -1,4 +1,4 @@
-// gpurota-agent: reads its flags.
+// gpurota-agent: reads its flags and its configuration file.
 
 #include <sys/resource.h>
 
@@ -7,11 +7,14 @@
 #include <climits>
 #include <csignal>
 #include <cstdio>
+#include <map>
 
 #include "agent/agent.h"
+#include "agent/config_file.h"
 #include "base/files.h"
 #include "base/install.h"
 #include "base/log.h"
+#include "base/text.h"
 
 namespace gpurota::agent {
 namespace {
@@ -21,51 +24,54 @@ constexpr int kExitFailure = 125;
 
 struct Flags {
   Config config;
-  std::string lock_timeout = format_duration(config.lock_timeout);
-  std::string min_free_memory = format_size(config.min_free_memory);
+  std::string config_file;
+  /// By the setting's name; empty for a flag that was not given.
+  std::map<std::string, Setting::Words> given;
+  bool check_config = false;
   bool diagnose = false;
   bool end_jobs = false;
 };
 
+void declare(CLI::App& app, const Setting& setting, Flags& flags) {
+  Setting::Words& words = flags.given[setting.name];
+  if (setting.kind == Setting::Kind::kSwitch) {
+    const auto note = [&words](int64_t on) { words = {on > 0 ? "true" : "false"}; };
+    const bool usual = setting.get(flags.config).front() == "true";
+    app.add_flag_function(fmt::format("--{0},!--no-{0}", setting.name), note,
+                          setting.help + (usual ? " (the default)" : ""))
+        ->take_last();
+    return;
+  }
+  const bool list = setting.kind == Setting::Kind::kList;
+  app.add_option_function<std::string>(
+         "--" + setting.name, [&words](const std::string& word) { words.push_back(word); },
+         setting.help + (list ? "; may be repeated" : ""))
+      ->trigger_on_parse()
+      ->default_str(join(setting.get(flags.config), ""));
+}
+
 void declare(CLI::App& app, Flags& flags) {
-  Config& config = flags.config;
   app.set_version_flag("--version", std::string(version()));
-  app.option_defaults()->always_capture_default()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  const auto repeatable = [&](const char* name, auto& values, const char* help) {
-    return app.add_option(name, values, help)->take_all()->allow_extra_args(false)->default_str("");
-  };
-  app.add_option("--state-dir", config.state_directory, "Where job records and images are kept");
-  app.add_option("--name", config.name, "This host's name in the cluster");
-  app.add_option("--socket", config.socket, "Where to serve the gpurota command");
-  app.add_option("--leader", config.leader, "The leader's socket");
-  app.add_flag("--allow-root", config.allow_root, "Run jobs that root submits");
-  app.add_option("--device-dir", config.device_directory, "Where the GPUs' device files are");
-  repeatable("--gpu", config.gpus, "Give out only the GPU with this UUID; may be repeated");
-  app.add_option("--max-gpus", config.max_gpus, "Give out only this many GPUs")->check(CLI::PositiveNumber);
-  app.add_option("--job-library-path", config.job_library_path,
-                 "Put this first in each job's LD_LIBRARY_PATH");
-  repeatable("--job-env", config.job_environment, "Give each job NAME=VALUE; may be repeated");
-  app.add_option("--criu", config.criu, "The CRIU program");
-  repeatable("--without", config.without, "Do without this even where it works; may be repeated")
-      ->check(CLI::IsMember({"cgroups", "namespaces", "device-filter", "store"}));
-  app.add_option("--lock-timeout", flags.lock_timeout,
-                 "How long a pause or a park waits for queued GPU work");
-  app.add_option("--min-free-memory", flags.min_free_memory, "Host memory that a park must leave free");
+  app.add_option("--config", flags.config_file, "A TOML file of settings; flags win over it")->take_last();
+  app.add_flag("--check-config", flags.check_config,
+               "Check the settings, print them as such a file, and exit");
+  for (const Setting& setting : settings()) declare(app, setting, flags);
   app.add_flag("--diagnose", flags.diagnose, "Try what each rung needs, for `gpurota doctor`, and exit");
   app.add_flag("--end-jobs", flags.end_jobs, "Kill this host's jobs, for `gpurota down`, and exit");
 }
 
 Result<> complete(Flags& flags) {
   Config& config = flags.config;
-  config.lock_timeout = TRY(parse_duration(flags.lock_timeout));
-  config.min_free_memory = TRY(parse_size(flags.min_free_memory));
+  if (!flags.config_file.empty()) TRY(read_config_file(flags.config_file, config));
+  for (const Setting& setting : settings()) {
+    const Setting::Words& words = flags.given[setting.name];
+    if (words.empty()) continue;
+    if (const auto set = setting.set(config, words); !set) return set.error().within("--" + setting.name);
+  }
   config.state_directory = TRY(absolute_path(config.state_directory));
   config.device_directory = TRY(absolute_path(config.device_directory));
-  for (const std::string& entry : config.job_environment) {
-    if (entry.find('=') == std::string::npos || entry.starts_with('='))
-      return fail("--job-env {} is not NAME=VALUE", entry);
-  }
-  if (config.leader.empty() && !flags.diagnose && !flags.end_jobs) return fail("--leader is required");
+  if (config.leader.empty() && !flags.check_config && !flags.diagnose && !flags.end_jobs)
+    return fail("--leader is required, or `leader` in the file given to --config");
   return {};
 }
 
@@ -92,6 +98,11 @@ int run(int argc, char** argv) {
   }
   if (const auto completed = complete(flags); !completed)
     return complain(completed.error().message, kExitUsage);
+
+  if (flags.check_config) {
+    const Result<> printed = write_all(STDOUT_FILENO, format_config(flags.config));
+    return printed ? 0 : complain(printed.error().message, kExitFailure);
+  }
 
   log::set_up("agent");
   std::signal(SIGPIPE, SIG_IGN);

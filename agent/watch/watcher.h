@@ -18,7 +18,7 @@ namespace gpurota::agent {
 class Watcher {
  public:
   /// Whether a pid, as this agent sees pids, is part of a job, adopted ones included. It is asked afresh at
-  /// every look, so a process can stop being an outsider. The agent's own children need not be covered.
+  /// every look, so a process can stop being an outsider.
   using IsJobProcess = std::function<bool(pid_t)>;
   /// Called when an outsider comes or goes, and now and then while the recorded use grows.
   using OnStatus = std::function<void(const proto::HostStatus&)>;

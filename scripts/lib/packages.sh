@@ -1,22 +1,25 @@
 # shellcheck shell=bash
 # The distribution's packages, on Debian 12 and 13 and Ubuntu 24.04.
 
-BUILD_PACKAGES=(
-  g++ cmake ninja-build ccache pkg-config tar
-  libboost-dev libprotobuf-dev protobuf-compiler libsqlite3-dev libbpf-dev libcli11-dev libtomlplusplus-dev
-  libfmt-dev libspdlog-dev nlohmann-json3-dev libgtest-dev librapidcheck-dev libbenchmark-dev
-)
-BUNDLE_PACKAGES=(patchelf)
-TEST_PACKAGES=(python3-pytest python3-protobuf "${BUNDLE_PACKAGES[@]}")
-
 # Releases of clang-format disagree, so one is named: 16, or the nearest where there is no 16.
 # shellcheck disable=SC1091
 case $(. /etc/os-release 2>/dev/null && echo "${VERSION_CODENAME:-}") in
   trixie) LLVM_VERSION=17 ;;
   *) LLVM_VERSION=16 ;;
 esac
+
+# clang builds only the BPF program.
+BUILD_PACKAGES=(
+  g++ "clang-$LLVM_VERSION" cmake ninja-build ccache pkg-config tar
+  libboost-dev libprotobuf-dev protobuf-compiler libsqlite3-dev libbpf-dev libcli11-dev libtomlplusplus-dev
+  libfmt-dev libspdlog-dev nlohmann-json3-dev libgtest-dev librapidcheck-dev libbenchmark-dev
+)
+BUNDLE_PACKAGES=(patchelf)
+TEST_PACKAGES=(python3-pytest python3-protobuf "${BUNDLE_PACKAGES[@]}")
+# For the tests that only --full runs.
+HEAVY_PACKAGES=(bubblewrap default-jre-headless)
 LINT_PACKAGES=("clang-format-$LLVM_VERSION" "clang-tidy-$LLVM_VERSION" shellcheck python3)
-export BUILD_PACKAGES BUNDLE_PACKAGES TEST_PACKAGES LINT_PACKAGES
+export BUILD_PACKAGES BUNDLE_PACKAGES TEST_PACKAGES HEAVY_PACKAGES LINT_PACKAGES
 
 missing_packages() {
   local package

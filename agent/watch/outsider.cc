@@ -1,0 +1,75 @@
+#include "agent/watch/outsider.h"
+
+#include <pwd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "ckpt/procfs.h"
+
+namespace gpurota::agent {
+
+namespace {
+
+/// None of these computes, though a driver may list one that is busy with a GPU's upkeep.
+constexpr std::array<std::string_view, 7> kUpkeepPrograms = {
+    "gpurota-driver-helper", "nv-fabricmanager", "nv-hostengine", "nvidia-gridd",
+    "nvidia-persistenced",   "nvidia-powerd",    "nvidia-smi"};
+
+/// Anyone can give a program a name, so it counts only for root and for the agent's own user.
+bool is_upkeep(pid_t pid, uid_t uid) {
+  if (uid != 0 && uid != ::geteuid()) return false;
+  const std::string path = read_link(ckpt::proc_path(pid, "exe")).value_or("");
+  std::string_view name = std::string_view(path).substr(path.rfind('/') + 1);
+  name = name.substr(0, name.find(" (deleted)"));
+  return std::find(kUpkeepPrograms.begin(), kUpkeepPrograms.end(), name) != kUpkeepPrograms.end();
+}
+
+std::optional<uid_t> real_uid(pid_t pid) {
+  const std::string line = ckpt::proc_field(ckpt::proc_path(pid, "status"), "Uid").value_or("");
+  const auto uids = split(line, " \t");
+  return uids.empty() ? std::nullopt : parse_number<uid_t>(uids.front());
+}
+
+/// A process chooses its own name, which goes into logs and onto terminals.
+std::string without_controls(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char byte) { return byte < ' ' || byte == 0x7f; }, '?');
+  return text;
+}
+
+}  // namespace
+
+std::optional<Outsider> identify_outsider(const std::string& gpu, pid_t pid) {
+  const auto stat = read_process_stat(pid);
+  const auto uid = real_uid(pid);
+  if (!stat || !uid || is_upkeep(pid, *uid)) return std::nullopt;
+  const auto process = Process::open(pid, stat->start_ticks);
+  if (!process || process->ended()) return std::nullopt;
+  Outsider outsider{.start_ticks = stat->start_ticks};
+  outsider.report.set_gpu(gpu);
+  outsider.report.set_pid(pid);
+  outsider.report.set_uid(*uid);
+  const passwd* account = ::getpwuid(*uid);
+  outsider.report.set_user(account != nullptr ? account->pw_name : std::to_string(*uid));
+  outsider.report.set_command(without_controls(stat->name));
+  outsider.report.set_since(unix_now());
+  return outsider;
+}
+
+Result<Process> open_outsider(const Outsider& outsider, const std::string& device_directory) {
+  Process process = TRY(Process::open(outsider.report.pid(), outsider.start_ticks));
+  for (const ckpt::Descriptor& descriptor : ckpt::descriptors_of(process.pid())) {
+    if (descriptor.target.starts_with(device_directory + "/nvidia")) return process;
+  }
+  return fail("it is not seen to hold a file of the driver's in {}", device_directory);
+}
+
+std::string describe(const proto::Outsider& outsider) {
+  return fmt::format("pid {} ({}) of {} on {}", outsider.pid(), outsider.command(), outsider.user(),
+                     outsider.gpu());
+}
+
+}  // namespace gpurota::agent
