@@ -19,8 +19,8 @@ export PRODUCT_TARGETS
 provide_python() {
   local why
   have_python && return
-  say "Making the conda-forge environment in $DEPS/python"
-  why=$(fetch_python 2>&1) || skip "PyTorch, cuda-bindings, NVIDIA's headers, ruff and mypy" "$why"
+  say "Making the conda-forge environments in $DEPS"
+  why=$(fetch_python 2>&1) || skip "PyTorch, CUDA's clients, NVIDIA's headers, ruff and mypy" "$why"
 }
 
 # install_all PACKAGE...: those packages and the conda-forge environment, fetched side by side.

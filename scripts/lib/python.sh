@@ -1,21 +1,31 @@
 # shellcheck shell=bash
-# One conda-forge environment, for what the distributions lack: programs that the tests run as jobs,
+# Two conda-forge environments, for what the distributions lack: programs that the tests run as jobs,
 # NVIDIA's headers (to check declarations against, never to build with), ruff and mypy.
 
 # nomkl picks the build of PyTorch that is a third smaller.
 CONDA_PACKAGES=(
   python pytorch-cpu nomkl cuda-bindings 'cuda-version>=13' cuda-cudart-dev_linux-64 cuda-nvml-dev ruff mypy
 )
+# These are built for CUDA 12, and so cannot join the rest.
+CLIENT_PACKAGES=('python=3.11' nomkl pycuda 'numba-cuda=0.5' cuda-nvvm-impl cuda-nvvm-tools cuda-cudart)
 
+# have_environment NAME PACKAGE...
 # The list is written last, so a half-made or outdated environment does not count.
-have_python() { [[ $(cat "$DEPS/python/.packages" 2>/dev/null) == "${CONDA_PACKAGES[*]}" ]]; }
+have_environment() { [[ $(cat "$DEPS/$1/.packages" 2>/dev/null) == "${*:2}" ]]; }
 
-# Leaves the environment in $DEPS/python.
-fetch_python() {
-  have_python && return
+# fetch_environment NAME PACKAGE...: leaves it in $DEPS/NAME.
+fetch_environment() {
+  have_environment "$@" && return
   have micromamba || { echo "micromamba is not on PATH" >&2 && return 1; }
-  mkdir -p "$DEPS" && rm -rf "$DEPS/python" &&
-    micromamba create --quiet --yes --prefix "$DEPS/python" --override-channels --channel conda-forge \
-      "${CONDA_PACKAGES[@]}" >&2 &&
-    echo "${CONDA_PACKAGES[*]}" >"$DEPS/python/.packages"
+  mkdir -p "$DEPS" && rm -rf "${DEPS:?}/$1" &&
+    micromamba create --quiet --yes --prefix "$DEPS/$1" --override-channels --channel conda-forge "${@:2}" >&2 &&
+    echo "${*:2}" >"$DEPS/$1/.packages"
+}
+
+have_python() {
+  have_environment python "${CONDA_PACKAGES[@]}" && have_environment clients "${CLIENT_PACKAGES[@]}"
+}
+
+fetch_python() {
+  fetch_environment python "${CONDA_PACKAGES[@]}" && fetch_environment clients "${CLIENT_PACKAGES[@]}"
 }

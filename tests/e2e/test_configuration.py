@@ -66,7 +66,13 @@ def test_the_manual_has_every_key(check):
 
 
 def test_an_empty_file_gives_the_defaults(check):
-    defaults = {"mode": "enforce", "outsiders": "report", "adopt": True, "slice": "100ms", "allow_root": False}
+    defaults = {
+        "mode": "enforce",
+        "outsiders": "report",
+        "adopt": True,
+        "slice": "100ms",
+        "allow_root": False,
+    }
     assert check("").items() >= defaults.items()
 
 
