@@ -4,6 +4,7 @@ endif()
 
 add_library(gpurota_shim SHARED binding.cc call.cc contexts.cc devices.cc entry_points.cc loader.cc process.cc
                                 settings.cc threads.cc watcher.cc ${CMAKE_SYSTEM_PROCESSOR}.cc)
+target_sources(gpurota_shim PRIVATE driver.cc lane.cc ledger.cc memory.cc pacing.cc slot.cc)
 set_target_properties(gpurota_shim PROPERTIES OUTPUT_NAME gpurota CXX_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON
                                               LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
                                               LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

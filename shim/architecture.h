@@ -2,8 +2,26 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace gpurota::shim {
+
+/// An argument of any integer or pointer type.
+using Word = uintptr_t;
+
+/// A copy of every place where a call can have an argument.
+struct Arguments {
+  /// The integer and pointer arguments, in order.
+  Word words[14];
+  double reals[8];
+
+  template <class T>
+  [[nodiscard]] T get(size_t position) const {
+    return (T)words[position];  // NOLINT(google-readability-casting): T is an integer or a pointer.
+  }
+};
+
+int invoke(void* function, const Arguments& arguments);
 
 /// A symbol version under which every glibc has dlsym.
 extern const char* const kDlsymVersion;

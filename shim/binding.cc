@@ -11,12 +11,13 @@ namespace gpurota::shim {
 Binding gpurota_bindings[GPUROTA_THUNK_COUNT];
 
 // There is no lock here, so a fork can come at any moment.
-void* wrap(void* function, Kind kind) {
+void* wrap(void* function, Kind kind, Shape shape) {
   if (function == nullptr || kind == Kind::kNone || is_shim_function(function)) return function;
   for (size_t index = 0; index < GPUROTA_THUNK_COUNT; ++index) {
     Binding& binding = gpurota_bindings[index];
     void* target = binding.target;
     if (target == nullptr && binding.target.compare_exchange_strong(target, function)) {
+      binding.shape = shape;
       binding.kind = kind;
       return thunk(index);
     }
@@ -33,6 +34,7 @@ void* bind_export(Binding& binding, const void* caller) {
   if (target == nullptr) target = in_driver;
   if (target != nullptr) {
     binding.target = target;
+    binding.shape = shape_of_symbol(binding.symbol);
     binding.kind = kind_of(binding.symbol);
   } else {
     target = symbol_beside(caller, binding.symbol);
@@ -47,7 +49,7 @@ DlsymAnswer gpurota_answer_dlsym(void* handle, const char* name, const void* cal
     void* function = driver_symbol(name);
     if (function != nullptr && symbol_seen_by(caller, handle, name) == function) {
       dlerror();
-      return {wrap(function, kind), nullptr};
+      return {wrap(function, kind, shape_of_symbol(name)), nullptr};
     }
   }
   return {nullptr, reinterpret_cast<void*>(real_dlsym())};

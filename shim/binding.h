@@ -12,6 +12,8 @@ struct Binding {
   std::atomic<void*> target;
   /// Stored after `target`. It is kNone until then.
   std::atomic<Kind> kind;
+  /// Stored before `kind`.
+  std::atomic<Shape> shape;
   /// The symbol, for an export. Exports find their target at their first call.
   const char* symbol;
 };
@@ -21,7 +23,7 @@ struct Binding {
 extern "C" Binding gpurota_bindings[GPUROTA_THUNK_COUNT];
 
 /// A function that calls exactly `function` through the gate; the same one for the same arguments.
-void* wrap(void* function, Kind kind);
+void* wrap(void* function, Kind kind, Shape shape);
 
 /// For an export that is not bound yet: returns the function that `caller` was linked to, or null. It binds
 /// the export unless that function is private to `caller`, and so not the driver's.

@@ -3,64 +3,32 @@
 
 #include <cstdint>
 
-#include "base/nvidia/cuda_abi.h"
+#include "shim/architecture.h"
 #include "shim/binding.h"
 #include "shim/threads.h"
 #include "shim/watcher.h"
 
 namespace gpurota::shim {
 
-/// An argument of any integer or pointer type.
-using Word = uintptr_t;
+/// The value of the gate at which a submission has nothing to wait for, bound or report. At first it is none.
+[[gnu::visibility("hidden")]] extern std::atomic<uint64_t> free_gate;
 
-/// All that goes before and after a call, other than a submission through an open gate.
-class Call {
- public:
-  /// Returns when the call may go on.
-  Call(Binding& binding, const void* caller, Word first, Word second);
-
-  /// Null if nothing in the process defines the function.
-  [[nodiscard]] void* target() const { return target_; }
-  void finish(int result);
-
- private:
-  void pass_gate();
-  void before();
-  void after(bool succeeded);
-
-  Word first_;
-  Word second_;
-  Kind kind_;
-  void* target_;
-  Thread* thread_ = nullptr;
-};
-
-template <class... Arguments>
-[[gnu::always_inline]] inline int call_with(void* target, Arguments... arguments) {
-  return reinterpret_cast<int (*)(Arguments...)>(target)(arguments...);
-}
-
-/// `invoke(target)` makes the call, of which `first` and `second` are the leading arguments.
-template <class Invoke>
-[[gnu::always_inline]] inline int forward(Binding& binding, const void* caller, Word first, Word second,
-                                          Invoke invoke) {
-  // The path of every launch. It writes only the thread's own record.
+/// The path of every launch of a job that is alone. It writes only the thread's own record. If it returns
+/// that, call the binding's target and then `leave`; if null, `forward`.
+[[gnu::always_inline]] inline Thread* pass_freely(const Binding& binding) {
   Thread* thread = current_thread;
-  if (thread != nullptr && binding.kind.load(std::memory_order_acquire) == Kind::kSubmit &&
-      !thread->busy.load(std::memory_order_relaxed)) [[likely]] {
-    thread->enter();
-    if (control::is_open(read_gate())) [[likely]] {
-      const int result = invoke(binding.target.load(std::memory_order_relaxed));
-      thread->leave();
-      return result;
-    }
-    thread->leave();
+  if (thread == nullptr || binding.kind.load(std::memory_order_acquire) != Kind::kSubmit ||
+      thread->busy.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+    return nullptr;
   }
-  Call call(binding, caller, first, second);
-  if (call.target() == nullptr) return cuda::CUDA_ERROR_NOT_FOUND;
-  const int result = invoke(call.target());
-  call.finish(result);
-  return result;
+  thread->enter(kSubmitting);
+  if (read_gate() == free_gate.load(std::memory_order_relaxed)) [[likely]]
+    return thread;
+  thread->leave();
+  return nullptr;
 }
+
+/// Makes any call, with all that goes before and after it.
+int forward(Binding& binding, const void* caller, const Arguments& arguments);
 
 }  // namespace gpurota::shim

@@ -1,32 +1,18 @@
 #include "shim/contexts.h"
 
-#include <dlfcn.h>
-
 #include <atomic>
-#include <ctime>
 
-#include "shim/loader.h"
+#include "shim/ledger.h"
+#include "shim/memory.h"
+#include "shim/pacing.h"
+#include "shim/slot.h"
 #include "shim/support.h"
 
 namespace gpurota::shim {
 namespace {
 
 using namespace cuda;
-
-// clang-format off
-#define GPUROTA_DRIVER_FUNCTIONS(X) \
-  X(cuDeviceGetCount) X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease_v2) \
-  X(cuCtxGetCurrent) X(cuCtxSetCurrent) X(cuCtxGetDevice) X(cuCtxSynchronize) X(cuStreamIsCapturing)
-// clang-format on
-
-#define GPUROTA_DECLARE(name) std::atomic<name##_fn*> name{nullptr};
-GPUROTA_DRIVER_FUNCTIONS(GPUROTA_DECLARE)
-
-template <class Function, class... Arguments>
-bool succeeds(const std::atomic<Function*>& function, Arguments... arguments) {
-  Function* found = function;
-  return found != nullptr && found(arguments...) == CUDA_SUCCESS;
-}
+using namespace driver;
 
 struct Capture {
   CUstream stream;
@@ -62,12 +48,6 @@ void remove_captures(Matches matches, size_t limit = -1) {
   capturing = state.captures.size() > 0;
 }
 
-bool primary_is_active(CUdevice device) {
-  unsigned flags = 0;
-  int active = 0;
-  return succeeds(cuDevicePrimaryCtxGetState, device, &flags, &active) && active != 0;
-}
-
 CUcontext created_context(size_t index) {
   const Locked locked(state.lists);
   return index < state.contexts.size() ? state.contexts[index] : nullptr;
@@ -81,13 +61,6 @@ void synchronize(CUcontext context) {
 }
 
 }  // namespace
-
-void find_driver_functions() {
-  if (cuStreamIsCapturing != nullptr) return;  // It is the last to be found.
-#define GPUROTA_FIND(name) name = reinterpret_cast<name##_fn*>(driver_symbol(#name));
-  GPUROTA_DRIVER_FUNCTIONS(GPUROTA_FIND)
-  dlerror();
-}
 
 bool synchronize_contexts() {
   const Locked locked(state.synchronization);
@@ -108,14 +81,15 @@ bool synchronize_contexts() {
 void hold_synchronization() { pthread_mutex_lock(&state.synchronization); }
 void allow_synchronization() { pthread_mutex_unlock(&state.synchronization); }
 
+void unless_exiting(void (*use_driver)()) {
+  const Locked locked(state.synchronization);
+  if (!exiting) use_driver();
+}
+
 void end_synchronization() {
   exiting = true;
-  // A wait that is under way may be for a kernel that never ends, which must not keep the process alive.
-  for (int tries = 0; tries < 1000; ++tries) {
-    if (pthread_mutex_trylock(&state.synchronization) == 0) return allow_synchronization();
-    const timespec millisecond{0, 1000000};
-    nanosleep(&millisecond, nullptr);
-  }
+  end_pacing();
+  await_unlocked(state.synchronization);
 }
 
 void context_created(CUcontext context) {
@@ -153,10 +127,13 @@ void capture_begins(CUstream stream) {
   succeeds(cuCtxGetDevice, &capture.device);
   // The gate may have opened again while the watcher is still waiting for the GPU.
   const Locked no_wait_under_way(state.synchronization);
-  const Locked locked(state.lists);
-  state.captures.add(capture);
-  capturing = true;
-  ++begun;
+  {
+    const Locked locked(state.lists);
+    state.captures.add(capture);
+    capturing = true;
+    ++begun;
+  }
+  await_event_calls();
 }
 
 void capture_ended(CUstream stream) {
@@ -179,6 +156,10 @@ void thread_ends() { capture_ended(per_thread_stream()); }
 void forget_contexts_after_fork() {
   state = State{};
   capturing = false;
+  forget_pacing_after_fork();
+  forget_memory_after_fork();
+  forget_ledger_after_fork();
+  forget_slot_after_fork();
 }
 
 }  // namespace gpurota::shim

@@ -3,13 +3,9 @@
 
 #include <cstdint>
 
-#include "base/nvidia/cuda_abi.h"
+#include "shim/driver.h"
 
 namespace gpurota::shim {
-
-/// Finds the driver functions that the rest of this file calls. It takes the loader's lock, so it is for the
-/// program's threads: one of them may hold that lock while it waits at the gate.
-void find_driver_functions();
 
 /// Waits for the queued work of every context. False, with nothing done, while a capture is open (the wait
 /// would invalidate it) or once the process is exiting.
@@ -18,7 +14,9 @@ bool synchronize_contexts();
 /// Keep `synchronize_contexts` away from a context that is being destroyed.
 void hold_synchronization();
 void allow_synchronization();
-/// For exit: keeps it out of a driver that is about to be torn down.
+/// For the watcher's other calls to the driver.
+void unless_exiting(void (*use_driver)());
+/// For exit: keeps the shim's threads out of a driver that is about to be torn down.
 void end_synchronization();
 
 void context_created(cuda::CUcontext context);
@@ -38,6 +36,7 @@ void capture_may_have_ended(cuda::CUstream stream);
 /// The calling thread's own stream goes with it.
 void thread_ends();
 
+/// And all that was kept about them: their work and their memory.
 void forget_contexts_after_fork();
 
 }  // namespace gpurota::shim

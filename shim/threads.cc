@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <new>
 
@@ -63,10 +64,10 @@ void register_thread() {
 
 void prepare_barrier() { membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED); }
 
-bool all_threads_idle() {
-  const auto none_busy = [] {
+bool all_threads_idle(uint8_t least) {
+  const auto none_busy = [least] {
     for (const Thread* thread = first_thread; thread != nullptr; thread = thread->next) {
-      if (thread->busy) return false;
+      if (thread->busy >= least) return false;
     }
     return true;
   };
@@ -82,6 +83,17 @@ uint32_t count_unknown_calls() {
     count += thread->unknown_calls;
   }
   return count;
+}
+
+int start_thread(void* (*run)(void*), void* argument) {
+  // The new thread inherits this mask.
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread;
+  const int error = pthread_create(&thread, nullptr, run, argument);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return error;
 }
 
 void forget_threads_after_fork() {

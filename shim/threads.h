@@ -9,18 +9,22 @@
 
 namespace gpurota::shim {
 
+/// The values of `Thread::busy`, other than 0.
+inline constexpr uint8_t kInOtherCall = 1;
+inline constexpr uint8_t kSubmitting = 2;
+
 /// One thread's record, on a cache line of its own. It is never freed, but passes to a later thread.
 struct alignas(64) Thread {
-  std::atomic<bool> busy;
+  std::atomic<uint8_t> busy;
   std::atomic<bool> taken;
   std::atomic<uint32_t> unknown_calls;
   Thread* next;
 
-  void enter() {
-    busy.store(true, std::memory_order_relaxed);
+  void enter(uint8_t call) {
+    busy.store(call, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);
   }
-  void leave() { busy.store(false, std::memory_order_release); }
+  void leave() { busy.store(0, std::memory_order_release); }
 };
 
 /// Null until `register_thread`.
@@ -34,9 +38,13 @@ void register_thread();
 /// Does now the slow part of the first `all_threads_idle`.
 void prepare_barrier();
 /// If true, every call that passed the gate before the caller last read it has returned.
-bool all_threads_idle();
+/// With `least` as kSubmitting, only calls that give the GPU work count.
+bool all_threads_idle(uint8_t least);
 
 uint32_t count_unknown_calls();
+
+/// Starts a thread of the shim's own, which takes no signal. Returns 0 or an errno.
+int start_thread(void* (*run)(void*), void* argument);
 
 void forget_threads_after_fork();
 

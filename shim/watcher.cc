@@ -9,11 +9,13 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
-#include <csignal>
 #include <cstring>
+#include <utility>
 
 #include "shim/contexts.h"
+#include "shim/ledger.h"
 #include "shim/settings.h"
+#include "shim/slot.h"
 #include "shim/threads.h"
 
 namespace gpurota::shim {
@@ -22,73 +24,28 @@ control::Page* page = nullptr;
 
 namespace {
 
-using control::Slot;
-
-/// A pid, so that it does not hold for a forked child.
-std::atomic<pid_t> user_of_managed_memory = 0;
-
-/// The calling thread's hold on a slot. The kernel ends it when the thread ends, however that happens.
-class SlotHolder {
- public:
-  SlotHolder() : thread_id_(syscall(SYS_gettid)), pid_(getpid()) {}
-
-  /// Takes a slot if it has none or its own was overwritten.
-  void report(uint32_t drained) {
-    if (!holds_slot()) take_slot();
-    if (slot_ == nullptr) return;
-    std::atomic_ref(slot_->unknown_calls) = count_unknown_calls();
-    std::atomic_ref(slot_->managed_memory) = user_of_managed_memory == pid_ ? 1 : 0;
-    if (std::atomic_ref(slot_->drained).exchange(drained) == drained || control::is_open(drained)) return;
-    ++std::atomic_ref(page->reports.count);
-    control::wake_all(&page->reports.count);
-  }
-
-  [[nodiscard]] bool holds_slot() const {
-    return slot_ != nullptr && std::atomic_ref(slot_->owner) == thread_id_ &&
-           std::atomic_ref(slot_->pid) == pid_;
-  }
-
- private:
-  void take_slot() {
-    for (Slot& slot : page->slots) {
-      std::atomic_ref owner(slot.owner);
-      uint32_t seen = owner;
-      const bool available = !control::is_taken(seen) || (&slot == slot_ && seen == thread_id_);
-      if (!available || !owner.compare_exchange_strong(seen, thread_id_)) continue;
-      release_at_death(slot);
-      std::atomic_ref(slot.drained) = control::kNotDrained;
-      std::atomic_ref(slot.pid) = pid_;
-      slot_ = &slot;
-      return;
-    }
-    slot_ = nullptr;
-  }
-
-  /// The list is private and has one entry, so that no pointer is ever kept in the page.
-  void release_at_death(Slot& slot) {
-    entry_.next = &list_.list;
-    list_.list.next = &entry_;
-    list_.futex_offset = reinterpret_cast<intptr_t>(&slot.owner) - reinterpret_cast<intptr_t>(&entry_);
-    syscall(SYS_set_robust_list, &list_, sizeof list_);
-  }
-
-  const uint32_t thread_id_;
-  const pid_t pid_;
-  Slot* slot_ = nullptr;
-  robust_list_head list_{};
-  robust_list entry_{};
-};
+std::atomic<bool> submitted{false};
 
 /// Calls pass a closed gate while a capture is open, so the threads count only if none was open throughout.
-bool no_call_in_flight() {
+bool no_call_in_flight(uint32_t gate) {
   const uint32_t begun = captures_begun();
-  return !capture_is_open() && all_threads_idle() && captures_begun() == begun;
+  return !capture_is_open() && all_threads_idle(control::is_sliced(gate) ? kSubmitting : kInOtherCall) &&
+         captures_begun() == begun;
+}
+
+bool finish_work(uint32_t gate) {
+  // A process that took no part in a turn may be deep in cuInit, and must not hold up the next job.
+  if (control::is_sliced(gate) && !submitted) return true;
+  if (!synchronize_contexts()) return false;
+  submitted = false;
+  if (read_gate() != gate) submitted = true;
+  return true;
 }
 
 /// False if the gate moved on first.
 bool drain(uint32_t gate) {
-  for (long pause = 20; read_gate() == gate; pause = std::min(pause * 2, 2000L)) {
-    if (no_call_in_flight() && synchronize_contexts()) return true;
+  for (long pause = 20; read_gate() == gate; pause = std::min(pause + pause / 4, 2000L)) {
+    if (no_call_in_flight(gate) && finish_work(gate)) return true;
     wait_at_gate(gate, pause);
   }
   return false;
@@ -96,19 +53,27 @@ bool drain(uint32_t gate) {
 
 void* watch(void* started) {
   prctl(PR_SET_NAME, "gpurota");
-  SlotHolder slot;
+  prctl(PR_SET_TIMERSLACK, 1);
   uint32_t drained = control::kNotDrained;
-  slot.report(drained);
-  if (!slot.holds_slot()) warn("a pause will not wait for this process", "the control page has no free slot");
+  if (!report_drained(drained))
+    warn("a pause will not wait for this process", "the control page has no free slot");
   sem_post(static_cast<sem_t*>(started));
   prepare_barrier();
+  bool paused = false;
   for (;;) {
     const uint32_t gate = read_gate();
     if (gate != drained) {
-      slot.report(control::kNotDrained);
+      report_drained(control::kNotDrained);
       drained = !control::is_open(gate) && drain(gate) ? gate : control::kNotDrained;
     }
-    slot.report(drained);
+    report_drained(drained);
+    if (!control::is_open(gate) && !control::is_sliced(gate)) {
+      paused = true;
+    } else if (memory_limit() != 0) {
+      // A job that was paused may have been moved to other GPUs.
+      if (std::exchange(paused, false)) unless_exiting(rename_gpus);
+      unless_exiting(recount_pools);
+    }
     wait_at_gate(gate);
   }
 }
@@ -117,7 +82,8 @@ const char* try_to_map(int file) {
   if (lseek(file, 0, SEEK_END) < static_cast<off_t>(sizeof(control::Page))) return "the file is too short";
   void* mapping = mmap(nullptr, sizeof(control::Page), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   if (mapping == MAP_FAILED) return strerror(errno);
-  const control::Header header = static_cast<control::Page*>(mapping)->header;
+  const control::Header& found = static_cast<control::Page*>(mapping)->header;
+  const control::Header header{.magic = found.magic, .version = found.version};
   if (header.magic == control::kMagic && header.version == control::kVersion) {
     page = static_cast<control::Page*>(mapping);
     return nullptr;
@@ -145,20 +111,14 @@ void wait_at_gate(uint32_t seen, long microseconds) {
   while (control::wait_for_change(gate, seen + 1, 0) != 0 && errno == EFAULT) usleep(10000);
 }
 
-void report_managed_memory() {
-  if (user_of_managed_memory.exchange(getpid()) != getpid()) control::wake_all(&page->header.gate);
+void note_submission() {
+  if (!submitted) submitted = true;
 }
 
 void start_watcher() {
   sem_t started;
   sem_init(&started, 0, 0);
-  // The new thread inherits this mask, and so never takes a signal that was meant for the program.
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread;
-  const int error = pthread_create(&thread, nullptr, watch, &started);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  const int error = start_thread(watch, &started);
   if (error != 0)
     return warn("a pause will not wait for this process: cannot start a thread", strerror(error));
   while (sem_wait(&started) != 0) {

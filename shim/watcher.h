@@ -12,6 +12,8 @@ namespace gpurota::shim {
 
 inline uint32_t read_gate() { return __atomic_load_n(&page->header.gate, __ATOMIC_ACQUIRE); }
 
+inline uint64_t memory_limit() { return __atomic_load_n(&page->header.memory_limit, __ATOMIC_RELAXED); }
+
 /// Says why on failure. No descriptor is kept.
 bool map_control_page(const char* path);
 
@@ -19,8 +21,8 @@ bool map_control_page(const char* path);
 /// such as from an agent that died between writing and waking.
 void wait_at_gate(uint32_t seen, long microseconds = 1000000);
 
-/// From now on the process's slot says that it has used managed memory.
-void report_managed_memory();
+/// By a thread that is busy and has found the gate open: there will be work to wait for.
+void note_submission();
 
 /// Returns once the process has its slot, so the agent knows of it before it first passes the gate.
 void start_watcher();

@@ -7,7 +7,7 @@
 #define GPUROTA_TEXT(value) #value
 #define GPUROTA_NUMBER(value) GPUROTA_TEXT(value)
 #define GPUROTA_EXPORT(symbol) "gpurota_export " #symbol "\n"
-#define GPUROTA_ROW(name, kind, forms) GPUROTA_##forms(GPUROTA_EXPORT, name)
+#define GPUROTA_ROW(name, kind, forms, ...) GPUROTA_##forms(GPUROTA_EXPORT, name)
 
 // An export has a hidden symbol version (one @), which is also the library's first. The loader binds a linked
 // program to such a symbol, but dlsym passes it by: so a process without a driver does not appear to have
@@ -108,16 +108,45 @@ struct Frame {
   Word arguments[8];
 };
 
+namespace {
+
+template <class... Each>
+[[gnu::always_inline]] inline int call_with(void* function, Each... arguments) {
+  return reinterpret_cast<int (*)(Each...)>(function)(arguments...);
+}
+
+/// Apart from gpurota_enter, so that a launch does not pay for its frame.
+[[gnu::noinline, gnu::cold]] int enter_slowly(Word r0, Word r1, Word r2, Word r3, Word r4, Word r5,
+                                              Binding* binding, const Frame* frame, double f0, double f1,
+                                              double f2, double f3, double f4, double f5, double f6,
+                                              double f7) {
+  const Word* s = frame->arguments;
+  return forward(*binding, frame->return_address,
+                 {{r0, r1, r2, r3, r4, r5, s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]},
+                  {f0, f1, f2, f3, f4, f5, f6, f7}});
+}
+
+}  // namespace
+
+int invoke(void* function, const Arguments& arguments) {
+  const auto& [w, f] = arguments;
+  return call_with(function, w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12],
+                   w[13], f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]);
+}
+
 /// Passes on every argument register and eight words of the stack, whether or not the function takes them.
 extern "C" int gpurota_enter(Word r0, Word r1, Word r2, Word r3, Word r4, Word r5, Binding* binding,
                              const Frame* frame, double f0, double f1, double f2, double f3, double f4,
                              double f5, double f6, double f7) {
-  const auto invoke = [=](void* target) __attribute__((always_inline)) {
-    const Word* s = frame->arguments;
-    return call_with(target, r0, r1, r2, r3, r4, r5, s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], f0, f1,
-                     f2, f3, f4, f5, f6, f7);
-  };
-  return forward(*binding, frame->return_address, r0, r1, invoke);
+  Thread* thread = pass_freely(*binding);
+  if (thread == nullptr) [[unlikely]] {
+    return enter_slowly(r0, r1, r2, r3, r4, r5, binding, frame, f0, f1, f2, f3, f4, f5, f6, f7);
+  }
+  const Word* s = frame->arguments;
+  const int result = call_with(binding->target.load(std::memory_order_relaxed), r0, r1, r2, r3, r4, r5, s[0],
+                               s[1], s[2], s[3], s[4], s[5], s[6], s[7], f0, f1, f2, f3, f4, f5, f6, f7);
+  thread->leave();
+  return result;
 }
 
 }  // namespace gpurota::shim

@@ -8,24 +8,11 @@
 #include <vector>
 
 #include "agent/gate.h"
+#include "agent/slicing/seat.h"
 #include "base/result.h"
 #include "base/units.h"
 
 namespace gpurota::agent {
-
-struct Seat {
-  uint64_t job = 0;
-  /// UUIDs. They are granted together.
-  std::vector<std::string> gpus;
-  /// A job that does not share has its gate open for as long as it is seated.
-  bool shared = false;
-  /// The percent of each GPU's time that a sharing job is guaranteed.
-  unsigned weight = 50;
-  /// It takes its GPUs as soon as it wants them, up to its weight.
-  bool serve = false;
-  /// On each of its GPUs, contexts included; 0 is no limit.
-  Bytes memory_limit;
-};
 
 /// All count from the job's seating. Those that come from the job's own report are for showing, not charging.
 struct SliceFigures {
@@ -34,7 +21,7 @@ struct SliceFigures {
   /// The part of `sliced` in which the job had a co-tenant. Its work is timed only then: a job that is alone
   /// is not slowed by so much as an event, and only NVML knows how busy it keeps a GPU.
   Seconds timed{};
-  /// How long a GPU really worked for it, within `timed`.
+  /// How long its GPUs really worked for it within `timed`, on average.
   Seconds busy{};
   std::optional<Seconds> first_kernel;
   /// Why it should be evicted: it keeps overrunning its turns or damaging its control page. Its co-tenants
@@ -42,14 +29,8 @@ struct SliceFigures {
   std::optional<std::string> offence;
 };
 
-struct SlicerSettings {
-  /// A turn, for jobs of equal weight.
-  Seconds slice{0.1};
-  /// How long co-tenants wait for the queued work of a job whose turn has ended.
-  Seconds drain_limit{10};
-};
-
-/// Thread-safe. It has threads only for sharing jobs, and they sleep while no GPU has two.
+/// Thread-safe. Its threads sleep while no GPU has two jobs, but for telling a job with a memory limit what
+/// NVML counts against it.
 /// Its end leaves every gate as it is, as the agent's death does.
 class Slicer {
  public:
@@ -67,6 +48,10 @@ class Slicer {
   /// job's queued work has drained or its processes have ended, or else at the drain limit. Null if not
   /// seated.
   std::optional<SliceFigures> unseat(uint64_t job);
+
+  /// For an unseated job whose work is known to have ended although it cannot say so, as once the driver has
+  /// locked it: co-tenants wait no longer.
+  void vacated(uint64_t job);
 
   /// Null if not seated.
   [[nodiscard]] std::optional<SliceFigures> figures(uint64_t job) const;

@@ -13,7 +13,7 @@
 #include "shim/entry_points.h"
 
 /// Applies GPUROTA_SYMBOL to every symbol of the shim's table.
-#define GPUROTA_SYMBOLS_OF_ROW(name, kind, forms) GPUROTA_##forms(GPUROTA_SYMBOL, name)
+#define GPUROTA_SYMBOLS_OF_ROW(name, kind, forms, ...) GPUROTA_##forms(GPUROTA_SYMBOL, name)
 #define GPUROTA_EVERY_SYMBOL GPUROTA_ENTRY_POINTS(GPUROTA_SYMBOLS_OF_ROW)
 
 namespace gpurota::test {
