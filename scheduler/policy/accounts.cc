@@ -6,6 +6,10 @@
 namespace gpurota::policy {
 namespace {
 
+/// Savings can be spent within this part of a lookback, but at no more than so many times the entitlement.
+constexpr double kSpendingInLookbacks = 1.0 / 16;
+constexpr double kMostSavings = 3;
+
 double owed_rate(const Account& account) {
   return account.funded ? std::min(account.entitled, account.demand.weight) : 0;
 }
@@ -137,14 +141,34 @@ void Accounts::book(Time until) {
     }
   }
   const double contested = excess > shortfall ? shortfall / excess : 1;
+  double credit = 0;
+  double debt = 0;
   const double kept = std::exp(-seconds / budgets_.lookback.count());
   for (Account* account : all_) {
     account->balance = kept * next_balance(*account, contested, seconds);
     account->owed_untaken += account->owed_rate * seconds;
     account->committed -= account->committing.weight * seconds;
+    (account->balance > 0 ? credit : debt) += std::abs(account->balance);
+  }
+  // Once those who went short have been repaid out of surplus, nobody is left to owe it to.
+  for (Account* account : all_) {
+    if (debt > credit && account->balance < 0) account->balance *= credit / debt;
   }
   lookback_ = {std::max(lookback_.from, until - budgets_.lookback), until};
+  count_savings();
   ranked_ = false;
+}
+
+/// Measured against what all accounts used, so that nobody saves while the cluster stands empty.
+void Accounts::count_savings() {
+  const double used_by_all = used(*all_[0]);
+  for (Account* account : all_) {
+    if (!account->leaf || account->entitlement <= 0) continue;
+    account->served = (used(*account) + account->committed) / account->entitlement;
+    const double unused = account->entitlement * used_by_all - used(*account);
+    account->savings = std::clamp(unused / (kSpendingInLookbacks * budgets_.lookback.count()), 0.0,
+                                  kMostSavings * account->entitled);
+  }
 }
 
 void Accounts::charge(Account& account, double weight, Time at) {

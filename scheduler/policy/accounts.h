@@ -47,6 +47,11 @@ struct Account {
   double entitled = 0;
   /// GPU-seconds that it was owed and did not get. Negative for what it took that others were owed.
   double balance = 0;
+  /// GPUs that it may draw beyond its entitlement for now, because it has used less than that over the
+  /// lookback.
+  double savings = 0;
+  /// Its usage over the lookback, with the windows granted, for each unit of entitlement.
+  double served = 0;
   /// What the search under way would take from it.
   double picked = 0;
   int rank = 0;
@@ -67,6 +72,8 @@ struct Account {
   int waiting_debug_jobs = 0;
   /// No later than any of its lanes' `next_look`.
   Time next_look = kNever;
+  /// The last of `Cluster::offers` that none of its jobs could use.
+  uint64_t declined = 0;
   /// When the job at the head of its queue last started.
   Time head_started = kLongAgo;
   std::map<Shape, Lane> lanes;
@@ -132,6 +139,7 @@ class Accounts {
  private:
   void apply_budgets();
   void book(Time until);
+  void count_savings();
   void add_own_figures(Account& account, AccountFigures& sum) const;
   [[nodiscard]] AccountFigures tree_figures(Account& account) const;
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "scheduler/policy/headroom.h"
+
 namespace gpurota::policy {
 namespace {
 
@@ -16,6 +18,12 @@ constexpr double kSettlingInTurns = 2;
 /// length in one that loses this much. So rotation takes what the cluster can spare, at any time scale.
 constexpr double kTolerableLoss = 0.0075;
 constexpr double kLongestStintInCosts = 400;
+/// A job that has not run yet waits for only this part of a long stint.
+constexpr double kNewJobsPart = 1.0 / 16;
+/// Between accounts whose levels are this far apart, even a short stint is long enough.
+constexpr double kUrgentGap = 2;
+/// How many times better served than a lender a borrower may be, over the lookback.
+constexpr double kMostServedBorrower = 2;
 
 double long_stint_in_costs(const Cluster& cluster) {
   const double strain = cluster.switching_loss() / kTolerableLoss;
@@ -23,70 +31,99 @@ double long_stint_in_costs(const Cluster& cluster) {
 }
 
 /// A job counts by half, since it is a tie whether a GPU that is half owed goes one way or the other.
-double holder_level(const Cluster& cluster, const Job& holder) {
-  const Account& account = *holder.account;
-  return level_of(cluster, account, account.granted.weight - account.picked - holder.weight / 2);
+double counted_gpus(const Job& holder) {
+  return holder.account->granted.weight - holder.account->picked - holder.weight / 2;
 }
 
-enum class Stint { kEndless, kLong, kShort };
+double holder_level(const Cluster& cluster, const Job& holder) {
+  return level_of(cluster, *holder.account, counted_gpus(holder));
+}
 
-Stint rotation_stint(const Job& job) { return job.fresh ? Stint::kShort : Stint::kLong; }
+/// Each of these gives the stint, in its own switching costs, that `holder` gets before it yields to `claim`.
+constexpr double kEndless = std::numeric_limits<double>::infinity();
 
-Stint stint_in_account(const Cluster& cluster, const Claim& claim, const Job& holder) {
+double rotation_stint(const Claim& claim) {
+  return claim.job->fresh ? std::max(kShortStintInCosts, claim.long_stint_in_costs * kNewJobsPart)
+                          : claim.long_stint_in_costs;
+}
+
+double stint_in_account(const Cluster& cluster, const Claim& claim, const Job& holder) {
   const Job& job = *claim.job;
   if (job.user != holder.user) {
     const double level =
         user_level_of(cluster, *holder.user, holder.user->granted.weight - holder.weight / 2);
-    return claim.user_level < level - kTie ? rotation_stint(job) : Stint::kEndless;
+    return claim.user_level < level - kTie ? rotation_stint(claim) : kEndless;
   }
   const auto urgency = [](const Job& of) {
     return std::pair(of.spec.priority, -of.spec.deadline.value_or(kNever));
   };
-  if (urgency(job) == urgency(holder)) return rotation_stint(job);
-  return urgency(job) > urgency(holder) ? Stint::kShort : Stint::kEndless;
+  if (urgency(job) == urgency(holder)) return rotation_stint(claim);
+  return urgency(job) > urgency(holder) ? kShortStintInCosts : kEndless;
 }
 
-Stint stint_between_accounts(const Cluster& cluster, const Claim& claim, const Job& holder) {
+/// A new small job may borrow from a large one that has had its stint, so that a burst need not queue. The
+/// lender must have the demand to be repaid. A standing backlog, debt or heavy use ends the borrowing.
+bool may_borrow(const Cluster& cluster, const Claim& claim, const Job& holder) {
+  const Job& job = *claim.job;
+  const Account& borrower = *job.account;
+  const Account& lender = *holder.account;
+  if (!job.fresh || job.spec.gpus >= holder.spec.gpus || cluster.now - job.waiting_since > cluster.turn())
+    return false;
+  if (lender.demand.weight <= lender.entitled || borrower.served >= kMostServedBorrower * lender.served)
+    return false;
+  // By balance alone: the borrower is not in debt by its whole entitlement, nor the lender owed all it has.
+  return level_of(cluster, borrower, borrower.savings) <= 1 &&
+         level_of(cluster, lender, lender.savings + counted_gpus(holder)) > 0;
+}
+
+double stint_between_accounts(const Cluster& cluster, const Claim& claim, const Job& holder) {
   const Job& job = *claim.job;
   const bool ranks_higher = job.account->rank > holder.account->rank;
-  if (cluster.order == Order::kFairTree) return ranks_higher ? rotation_stint(job) : Stint::kEndless;
+  if (cluster.order == Order::kFairTree) return ranks_higher ? rotation_stint(claim) : kEndless;
   const double level = holder_level(cluster, holder);
-  const bool surplus = level > 1 + kTie;
-  if (claim.tier == Tier::kSurplus) return surplus && ranks_higher ? rotation_stint(job) : Stint::kEndless;
+  if (may_borrow(cluster, claim, holder)) return rotation_stint(claim);
+  if (claim.tier == Tier::kSurplus)
+    return level > 1 + kTie && ranks_higher ? rotation_stint(claim) : kEndless;
   // A smaller job finds room again more easily than this one could.
-  if (surplus || holder.spec.gpus < job.spec.gpus) return Stint::kShort;
-  return claim.level < level - kTie ? Stint::kLong : Stint::kEndless;
+  const bool clears_host = claim.owed_now && holder.spec.gpus < job.spec.gpus;
+  if (claim.level >= level - kTie && !clears_host) return kEndless;
+  // The further apart the accounts are, the more a switch is worth.
+  const double gap = std::max(level - claim.plain_level, 0.0);
+  return std::max(kShortStintInCosts, rotation_stint(claim) * (1 - gap / kUrgentGap));
 }
 
-Stint stint_before(const Cluster& cluster, const Claim& claim, const Job& holder) {
+double stint_before(const Cluster& cluster, const Claim& claim, const Job& holder) {
   if (cluster.order == Order::kPriority) {
-    return claim.job->spec.priority > holder.spec.priority ? Stint::kShort : Stint::kEndless;
+    return claim.job->spec.priority > holder.spec.priority ? kShortStintInCosts : kEndless;
   }
   return claim.job->account == holder.account ? stint_in_account(cluster, claim, holder)
                                               : stint_between_accounts(cluster, claim, holder);
 }
 
-/// A small job breaks up a large one only once the waiting in its lane has cost as much as the switch would.
-Time worth_breaking_at(const Job& job, const Job& holder) {
+/// Unless it is owed, a job breaks up a larger gang only once the waiting in its lane has cost as much as
+/// the switch would.
+Time worth_breaking_at(const Claim& claim, const Job& holder) {
+  const Job& job = *claim.job;
+  if (claim.owed_now || holder.seats.size() == 1) return kLongAgo;
   const double waiting =
       job.spec.gpus * (job.lane != nullptr ? static_cast<double>(job.lane->jobs.size()) : 1);
   return job.waiting_since + (holder.spec.gpus / waiting - 1) * holder.switching_cost();
 }
 
 Time by_claim(const Cluster& cluster, const Claim& claim, const Job& holder) {
-  if (!claim.allocated()) return kNever;
+  if (!claim.allocated() || leaves_holder(cluster, claim, holder)) return kNever;
   if (!holder.allocated || claim.tier == Tier::kDebug) return kLongAgo;
-  const Stint stint = stint_before(cluster, claim, holder);
-  if (stint == Stint::kEndless) return kNever;
-  const double costs = stint == Stint::kLong ? claim.long_stint_in_costs : kShortStintInCosts;
-  return std::max(holder.began + costs * holder.switching_cost(), worth_breaking_at(*claim.job, holder));
+  const double costs = stint_before(cluster, claim, holder);
+  if (costs == kEndless) return kNever;
+  return std::max(holder.began + costs * holder.switching_cost(), worth_breaking_at(claim, holder));
 }
 
 }  // namespace
 
 double level_of(const Cluster& cluster, const Account& account, double gpus) {
   if (account.entitled <= 0) return std::numeric_limits<double>::infinity();
-  return (gpus - account.balance / (kSettlingInTurns * cluster.turn().count())) / account.entitled;
+  return (gpus - account.savings - account.balance / (kSettlingInTurns * cluster.turn().count())) /
+         account.entitled;
 }
 
 double user_level_of(const Cluster& cluster, User& user, double gpus) {
@@ -104,18 +141,25 @@ Claim claim_of(const Cluster& cluster, Job& job, bool at_head) {
   const Account& account = *job.account;
   const auto turns_since = [&](Time then) { return std::max((cluster.now - then) / cluster.turn(), 0.0); };
   // A job too large for its account's entitlement would never be owed. So waiting makes it count as smaller,
-  // and at the head of the queue also makes room for it among the account's other jobs. The account pays
-  // afterwards, through its balance.
+  // and at the head of the queue, or for a new gang, also makes room for it among the account's other jobs.
+  // The account pays afterwards, through its balance.
   const double half = job.weight / 2;
   double gpus = account.granted.weight + half;
   double user_gpus = job.user->granted.weight + half;
+  claim.plain_level = level_of(cluster, account, gpus);
+  // A job that has had a turn gains credit more slowly while stints must be long.
+  const double pace = job.fresh ? 1 : kShortStintInCosts / claim.long_stint_in_costs;
+  const double waited = pace * turns_since(job.place);
   if (job.spec.gpus > 1) {
-    const double waited = turns_since(job.place);
     gpus -= std::min(half, account.entitled * waited);
     user_gpus -= half * std::min(waited, 1.0);
-    if (at_head)
-      gpus -= std::min(gpus, account.entitled * std::min(waited, turns_since(account.head_started)));
   }
+  const bool new_gang = job.fresh && job.spec.gpus > cluster.hosts.largest();
+  if (at_head || new_gang) {
+    const double stuck = new_gang ? waited : std::min(waited, pace * turns_since(account.head_started));
+    gpus -= std::min(gpus, account.entitled * stuck);
+  }
+  claim.owed_now = level_of(cluster, account, gpus + account.savings) <= 1 + kTie;
   claim.level = level_of(cluster, account, gpus);
   claim.user_level = user_level_of(cluster, *job.user, user_gpus);
   if (cluster.order != Order::kFair || claim.level > 1 + kTie) claim.tier = Tier::kSurplus;

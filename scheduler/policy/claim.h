@@ -15,6 +15,10 @@ struct Claim {
   Tier tier = Tier::kUnallocated;
   /// See `level_of`.
   double level = 0;
+  /// The same with no credit for its waiting.
+  double plain_level = 0;
+  /// It would be owed even if its account had no savings.
+  bool owed_now = false;
   double user_level = 0;
   /// The stint, in switching costs, that a job gets before it makes way for one that has had a turn already.
   double long_stint_in_costs = 0;
@@ -22,8 +26,8 @@ struct Claim {
   [[nodiscard]] bool allocated() const { return tier != Tier::kUnallocated; }
 };
 
-/// How well `account` would be served with `gpus`, where 1 is its entitlement. Its balance counts as if it
-/// were to be settled over the next turns.
+/// How well `account` would be served with `gpus`, where 1 is its entitlement. Its savings count for it,
+/// and its balance as if that were to be settled over the next turns.
 double level_of(const Cluster& cluster, const Account& account, double gpus);
 /// The same among the users of one account, in GPUs.
 double user_level_of(const Cluster& cluster, User& user, double gpus);

@@ -24,9 +24,14 @@ Shape shape_of(const Job& job) {
           .reserved = job.has_reservation() ? std::optional(job.spec.id) : std::nullopt};
 }
 
+bool is_filler(const Shape& shape) {
+  return shape ==
+         Shape{.user = shape.user, .gpus = 1, .fresh = shape.fresh, .may_span_hosts = shape.may_span_hosts};
+}
+
 void wake_lane(Job& job) {
   job.lane->next_look = kLongAgo;
-  job.lane->blocked_in = 0;
+
   job.account->next_look = kLongAgo;
 }
 
@@ -55,7 +60,9 @@ void Cluster::advance(Time to) {
     now = to;
   }
   while (!windows_.empty() && windows_.begin()->first <= now) {
-    accounts.commit(*find(windows_.begin()->second), -1);
+    Job& job = *find(windows_.begin()->second);
+    accounts.commit(job, -1);
+    count_quick(job);
     windows_.erase(windows_.begin());
   }
   while (!holds_.empty() && holds_.begin()->first <= now) {
@@ -134,6 +141,7 @@ Job Cluster::describe(const JobSpec& spec, const JobPast& past) {
 void Cluster::add(const JobSpec& spec, const JobPast& past) {
   if (jobs_.contains(spec.id)) return;
   Job& job = jobs_.emplace(spec.id, describe(spec, past)).first->second;
+  if (spec.job_class != JobClass::kBatch) last_debug_job = now;
   count_turn(job, 1);
   enqueue(job);
 }
@@ -171,6 +179,15 @@ double Cluster::average_gpus(User& user) const {
   return user.average;
 }
 
+void Cluster::count_quick(Job& job) {
+  const bool stays = job.phase == Phase::kStarting || job.phase == Phase::kRunning;
+  const bool quick =
+      stays && job.spec.gpus == 1 && (job.protected_until <= now || job.spec.window <= Seconds(0));
+  const int change = static_cast<int>(quick) - static_cast<int>(std::exchange(job.quick, quick));
+  quick_jobs += change;
+  if (job.spec.window <= Seconds(0)) quick_unallocated_jobs += change;
+}
+
 void Cluster::wake(Account& account) {
   for (auto& [shape, lane] : account.lanes) lane.next_look = kLongAgo;
   if (!account.lanes.empty()) account.next_look = kLongAgo;
@@ -188,6 +205,7 @@ void Cluster::join_lane(Job& job) {
   job.lane->shape = shape;
   job.lane->jobs.insert(&job);
   lanes += added ? 1 : 0;
+  fillers += is_filler(shape) ? 1 : 0;
   job.account->waiting_debug_jobs += job.ranks_as_debug() ? 1 : 0;
   if (&job.lane->first() == &job) wake_lane(job);
 }
@@ -195,6 +213,7 @@ void Cluster::join_lane(Job& job) {
 void Cluster::leave_lane(Job& job) {
   job.account->waiting_debug_jobs -= job.ranks_as_debug() ? 1 : 0;
   if (&job.lane->first() == &job) wake_lane(job);
+  fillers -= is_filler(job.lane->shape) ? 1 : 0;
   job.lane->jobs.erase(&job);
   if (job.lane->jobs.empty()) {
     job.account->lanes.erase(Shape(job.lane->shape));
@@ -238,6 +257,7 @@ void Cluster::withdraw(Job& job) {
   if (job.has_reservation()) {
     reserved_gpus -= job.spec.gpus;
     --job.user->reservations;
+    reservations.erase(job.spec.id);
     job.reserved_for = kNever;
   }
   job.phase = Phase::kHeld;
@@ -279,6 +299,7 @@ void Cluster::reserve(Job& job, const Seats& seats, Time ready) {
   job.seats = seats;
   reserved_gpus += job.spec.gpus;
   ++job.user->reservations;
+  reservations[job.spec.id] = &job;
   enqueue(job);
   for (const Seat& seat : seats) seat.host->reserved.add(seat);
 }
@@ -297,6 +318,7 @@ void Cluster::set_protection(Job& job, Time until) {
     windows_.emplace(until, job.spec.id);
     accounts.commit(job, 1);
   }
+  count_quick(job);
 }
 
 void Cluster::promise(Job& job, const Seats& seats, bool allocated) {
@@ -356,6 +378,7 @@ void Cluster::begin(Job& job, Time at) {
 void Cluster::stop(Job& job, bool moving) {
   count_granted(job, -1);
   job.phase = Phase::kStopping;
+  count_quick(job);
   job.moving = moving;
   moving_jobs += moving ? 1 : 0;
   switching_gpu_seconds_ += job.spec.gpus * job.switching_cost().count();
@@ -365,6 +388,7 @@ void Cluster::keep_running(Job& job) {
   job.phase = Phase::kRunning;
   moving_jobs -= std::exchange(job.moving, false) ? 1 : 0;
   count_granted(job, 1);
+  count_quick(job);
   break_promises(job);
 }
 
@@ -398,6 +422,7 @@ void Cluster::release(Job& job) {
     job.place = now + std::min(job.ran, accounts.budgets().lookback);
   moving_jobs -= std::exchange(job.moving, false) ? 1 : 0;
   job.phase = Phase::kHeld;
+  count_quick(job);
 }
 
 void Cluster::reclassify(Job& job, bool allocated) {

@@ -77,9 +77,21 @@ class Cluster {
   int lanes = 0;
   int reserved_gpus = 0;
   int moving_jobs = 0;
+  Time last_debug_job = kLongAgo;
+  /// See `Job::quick`.
+  int quick_jobs = 0;
+  int quick_unallocated_jobs = 0;
+  /// Waiting jobs of one GPU that have no window and can run anywhere.
+  int fillers = 0;
+  /// As the last round counted them.
+  int free_gpus = 0;
+  std::map<JobId, Job*> reservations;
   /// When a window that stands in the way of a move ends.
   Time next_move_look = kNever;
-  uint64_t rounds = 0;
+  /// Counts the times that freed GPUs were offered to the waiting jobs.
+  uint64_t offers = 0;
+  /// The hosts of an offer that the last round had no time to finish.
+  std::vector<Host*> still_offered;
   uint64_t searches = 0;
 
  private:
@@ -89,6 +101,7 @@ class Cluster {
   void count_granted(const Job& job, int sign) const;
   void count_holder(Job& job, int sign);
   void set_protection(Job& job, Time until);
+  void count_quick(Job& job);
   void note_freed(Host& host);
   void wake_debug_lanes() const;
   [[nodiscard]] double expected_weight(const JobSpec& spec) const;
@@ -98,6 +111,7 @@ class Cluster {
   std::set<std::pair<Time, JobId>> holds_;
   std::set<std::pair<Time, JobId>> windows_;
   Seconds turn_;
+
   double log_stints_ = 0;
   int stints_ = 0;
   double switching_gpu_seconds_ = 0;

@@ -83,6 +83,7 @@ void Hosts::update(Host& host, const HostSpec& spec, bool known, const Budgets& 
   host.spec = spec;
   host.known = known;
   if (host.spec.gpus.size() > kMaxHostGpus) host.spec.gpus.resize(kMaxHostGpus);
+  largest_ = std::max(largest_, static_cast<int>(host.spec.gpus.size()));
   host.usable = 0;
   for (size_t i = 0; i < host.spec.gpus.size(); ++i) {
     if (known && spec.open && spec.gpus[i].available) host.usable |= GpuMask{1} << i;

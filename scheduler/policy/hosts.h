@@ -63,6 +63,9 @@ class Hosts {
   [[nodiscard]] int gpus() const { return gpus_; }
   [[nodiscard]] double weight() const { return gpus_ > 0 ? weight_ : 0; }
 
+  /// The most GPUs that a host has had.
+  [[nodiscard]] int largest() const { return largest_; }
+
   /// How many GPUs `job` takes on each of its hosts, most first. Empty if the open hosts are too few.
   [[nodiscard]] std::vector<int> layout(const Job& job) const;
   /// Why the known hosts could never run `job`.
@@ -73,6 +76,7 @@ class Hosts {
   std::vector<Host*> all_;
   std::map<std::string, Host*> by_name_;
   std::vector<std::string> types_;
+  int largest_ = 0;
   int gpus_ = 0;
   double weight_ = 0;
 };

@@ -67,6 +67,8 @@ struct Job {
   /// It has yet to get the first stint, or the first since a hold, that some rules favour.
   bool fresh = true;
   bool moving = false;
+  /// It holds one GPU and is not protected, so that a debug job could have that GPU with the least delay.
+  bool quick = false;
   Account* account = nullptr;
   User* user = nullptr;
   /// Its GPUs at the charge rate: those of its seats, or those that it can expect while it has none.
@@ -150,8 +152,8 @@ struct Lane {
   std::set<Job*, GoesBefore> jobs;
   /// Unless GPUs come free, searching for its first job is of no use before this.
   Time next_look = kLongAgo;
-  /// The last round in which its first job was found blocked.
-  uint64_t blocked_in = 0;
+  /// The last of `Cluster::offers` that its first job could not use.
+  uint64_t declined = 0;
 
   [[nodiscard]] Job& first() const { return **jobs.begin(); }
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "scheduler/policy/headroom.h"
+
 namespace gpurota::policy {
 namespace {
 
@@ -117,7 +119,8 @@ class Search {
 
   [[nodiscard]] GpuMask allowed_gpus(const Host& host) const {
     if (reach_ == Reach::kBound) return suitable_gpus(job_, host);
-    if (reach_ != Reach::kLater) return open_gpus(cluster_, claim_, host);
+    if (reach_ != Reach::kLater)
+      return open_gpus(cluster_, claim_, host) & (leaves_free_ ? host.held.gpus : ~GpuMask{0});
     return suitable_gpus(job_, host) & ~host.promised.gpus & (~host.reserved.gpus | own_reservation(host));
   }
 
@@ -175,6 +178,7 @@ class Search {
         offer.cost = 0.5;
         continue;
       }
+      if (reach_ == Reach::kNow && seat.job->protected_until >= next_yield_) continue;
       const Time at = yield_time(seat, reserved);
       if (at > cluster_.now && (seat.gpus & allowed) != 0) next_yield_ = std::min(next_yield_, at);
       if (at == kNever || (reach_ == Reach::kNow && at > cluster_.now)) continue;
@@ -287,6 +291,8 @@ class Search {
   Job& job_;
   const Reach reach_;
   const uint64_t id_;
+
+  const bool leaves_free_ = leaves_free_gpus(cluster_, claim_);
   Offer offer_;
   Time next_yield_ = kNever;
   std::array<Yielder, kMaxHostGpus> storage_;
@@ -297,6 +303,23 @@ class Search {
 
 Found find_placement(Cluster& cluster, const Claim& claim, Reach reach, std::span<Host* const> hosts) {
   return Search(cluster, claim, reach).run(hosts);
+}
+
+Opening opening_on(const Cluster& cluster, std::span<Host* const> hosts) {
+  Opening opening;
+  for (const Host* host : hosts) {
+    GpuMask gpus = host->usable & ~host->promised.gpus;
+    for (const Seat& seat : host->held.seats) {
+      if (seat.job->protected_until > cluster.now) gpus &= ~seat.gpus;
+    }
+    opening.gpus = std::max(opening.gpus, count(gpus));
+    if ((host->free() & ~host->reserved.gpus) != 0) opening.until = kNever;
+    for (const Seat& seat : host->reserved.seats) {
+      if ((seat.gpus & host->free()) != 0) opening.until = std::max(opening.until, seat.job->reserved_for);
+    }
+    if (opening.until == kNever && opening.gpus == cluster.hosts.largest()) break;
+  }
+  return opening;
 }
 
 bool has_resources(const Seat& seat) {

@@ -38,6 +38,15 @@ struct Found {
 /// The soonest placement on `hosts`, and among those the one that does the least harm and fits most tightly.
 Found find_placement(Cluster& cluster, const Claim& claim, Reach reach, std::span<Host* const> hosts);
 
+/// A bound on what some hosts with free GPUs can give.
+struct Opening {
+  /// The most GPUs on one of them that are free or unprotected.
+  int gpus = 0;
+  /// The longest that any of the free GPUs is not reserved.
+  Time until = kLongAgo;
+};
+Opening opening_on(const Cluster& cluster, std::span<Host* const> hosts);
+
 /// Whether the CPUs and memory of `seat` are there beside what its host's jobs and parked jobs have now.
 bool has_resources(const Seat& seat);
 

@@ -4,6 +4,7 @@
 
 #include "scheduler/policy/funding.h"
 #include "scheduler/policy/handover.h"
+#include "scheduler/policy/headroom.h"
 #include "scheduler/policy/moves.h"
 #include "scheduler/policy/order.h"
 
@@ -36,20 +37,21 @@ struct Contender {
 
 class Round {
  public:
-  explicit Round(Cluster& cluster) : cluster_(cluster), id_(++cluster.rounds) {}
+  explicit Round(Cluster& cluster) : cluster_(cluster) {}
 
   Plan run() {
     review_funding(cluster_, plan_);
     finish_handovers(cluster_, plan_);
     take_stock();
+    offer_to_reservations();
     for (Account* account : cluster_.accounts.all()) {
-      if (!account->lanes.empty() && (account->next_look <= cluster_.now || offering())) line_up(*account);
+      if (is_worth_a_look(*account)) line_up(*account);
     }
     while (!line_.empty() && work_ < kWorkPerRound) step();
     if (line_.empty()) {
       move_for_blocked_jobs();
     } else {
-      cluster_.freed.insert(cluster_.freed.end(), freed_.begin(), freed_.end());
+      cluster_.still_offered = freed_;
     }
     finish_handovers(cluster_, plan_);
     review_funding(cluster_, plan_);
@@ -65,31 +67,66 @@ class Round {
     for (Host* host : cluster_.hosts.all()) {
       if (host->free() != 0) spare_.push_back(host);
     }
-    count_free();
     if (cluster_.next_move_look <= cluster_.now) {
       cluster_.next_move_look = kNever;
       cluster_.freed = spare_;
     }
-    freed_ = std::exchange(cluster_.freed, {});
+    freed_ = std::exchange(cluster_.still_offered, {});
+    cluster_.offers += cluster_.freed.empty() ? 0 : 1;
+    freed_.insert(freed_.end(), cluster_.freed.begin(), cluster_.freed.end());
+    cluster_.freed.clear();
     std::sort(freed_.begin(), freed_.end(), [](const Host* a, const Host* b) { return a->index < b->index; });
     freed_.erase(std::unique(freed_.begin(), freed_.end()), freed_.end());
     drop_full_hosts();
-  }
-
-  void count_free() {
-    free_gpus_ = 0;
-    for (const Host* host : spare_) free_gpus_ += count(host->free());
   }
 
   void drop_full_hosts() {
     const auto full = [](const Host* host) { return host->free() == 0; };
     std::erase_if(spare_, full);
     std::erase_if(freed_, full);
-    count_free();
+    cluster_.free_gpus = 0;
+    for (const Host* host : spare_) cluster_.free_gpus += count(host->free());
+    opening_ = opening_on(cluster_, freed_);
+  }
+
+  [[nodiscard]] bool is_worth_a_look(const Account& account) const {
+    if (account.lanes.empty()) return false;
+    return account.next_look <= cluster_.now || (offering() && account.declined != cluster_.offers);
+  }
+
+  /// A quick test that spares most searches when the freed GPUs are of use to few.
+  [[nodiscard]] bool is_worth_a_look(const Account& account, const Lane& lane) const {
+    if (lane.next_look <= cluster_.now) return true;
+    if (!offering() || lane.declined == cluster_.offers) return false;
+    const Shape& shape = lane.shape;
+    if (shape.window == 0 || !account.funded) return shape.gpus <= cluster_.free_gpus;
+    if (cluster_.now + Seconds(shape.window) >= opening_.until) return false;
+    if (shape.gpus > 1)
+      return shape.gpus <= std::max(opening_.gpus, cluster_.free_gpus) || completes_gang(shape.gpus);
+    return shape.job_class != JobClass::kBatch || shape.host >= 0 || cluster_.fillers == 0 ||
+           !headroom_is_for_debug(cluster_);
+  }
+
+  /// Whether the free GPUs are a good part of a gang, which is then worth a search of every host.
+  [[nodiscard]] bool completes_gang(int gpus) const {
+    return gpus > cluster_.hosts.largest() && 2 * cluster_.free_gpus >= gpus;
   }
 
   /// Whether GPUs have come free that every waiting job should be offered.
   [[nodiscard]] bool offering() const { return !freed_.empty(); }
+
+  /// A job that starts elsewhere before its time gives its reservation back, so it takes nothing from anyone.
+  void offer_to_reservations() {
+    std::vector<Job*> jobs;
+    for (const auto& [id, job] : cluster_.reservations) {
+      if (offering() && 2 * cluster_.free_gpus >= job->spec.gpus) jobs.push_back(job);
+    }
+    std::stable_sort(jobs.begin(), jobs.end(),
+                     [](const Job* a, const Job* b) { return a->reserved_at < b->reserved_at; });
+    for (Job* job : jobs) {
+      if (attempt(claim_of(cluster_, *job, is_at_head(cluster_, *job)))) drop_full_hosts();
+    }
+  }
 
   /// Enters the account with the best standing that it might have, which saves sorting its lanes unless it
   /// comes up.
@@ -129,7 +166,7 @@ class Round {
     Contender contender = std::move(line_.back());
     line_.pop_back();
     Account& account = *contender.account;
-    if (account.next_look > cluster_.now && !offering()) return;
+    if (!is_worth_a_look(account)) return;
     if (contender.claims.empty()) {
       list_claims(contender);
     } else {
@@ -143,6 +180,7 @@ class Round {
       }
     }
     if (contender.claims.empty()) {
+      account.declined = cluster_.offers;
       account.next_look = kNever;
       for (const auto& [shape, lane] : account.lanes)
         account.next_look = std::min(account.next_look, lane.next_look);
@@ -156,18 +194,16 @@ class Round {
   }
 
   void list_claims(Contender& contender) {
+    Account& account = *contender.account;
     places_.clear();
-    std::optional<Place> head;
-    for (auto& [shape, lane] : contender.account->lanes) {
-      const Place place = place_of(cluster_, lane.first());
-      if (place.tier == Tier::kOwed && (!head || place < *head)) head = place;
-      if (lane.blocked_in == id_) continue;
-      const bool may_gain = offering() && (place.tier != Tier::kUnallocated || shape.gpus <= free_gpus_);
-      if (lane.next_look <= cluster_.now || may_gain) places_.push_back(place);
+    for (auto& [shape, lane] : account.lanes) {
+      if (is_worth_a_look(account, lane)) places_.push_back(place_of(cluster_, lane.first()));
     }
-    work_ += static_cast<int64_t>(contender.account->lanes.size()) / 2;
+    work_ += static_cast<int64_t>(account.lanes.size() + 4 * places_.size());
     std::sort(places_.rbegin(), places_.rend());
-    contender.head = head ? head->job : nullptr;
+    const auto best = std::find_if(places_.rbegin(), places_.rend(),
+                                   [](const Place& place) { return place.tier == Tier::kOwed; });
+    contender.head = best != places_.rend() && is_at_head(cluster_, *best->job) ? best->job : nullptr;
     contender.claims.clear();
     for (const Place& place : places_) {
       contender.claims.push_back(claim_of(cluster_, *place.job, place.job == contender.head));
@@ -177,7 +213,7 @@ class Round {
   Found search(const Claim& claim, Reach reach, std::span<Host* const> hosts) {
     if (reach != Reach::kFree && !ranked_) rank();
     const auto searched = claim.job->bound_to != nullptr ? 1 : static_cast<int64_t>(hosts.size());
-    work_ += reach == Reach::kFree ? searched / 8 : searched;
+    work_ += reach == Reach::kFree ? searched / 2 : 2 * searched;
     return find_placement(cluster_, claim, reach, hosts);
   }
 
@@ -196,8 +232,7 @@ class Round {
     } else if (start_on_free_gpus(claim)) {
       return true;
     } else if (claim.allocated() || job.spec.memory.count > 0) {
-      // GPUs that came free may complete a placement on their own host, or a good part of a larger one.
-      const bool wide = due || (job.spec.gpus > host_size() && 2 * free_gpus_ >= job.spec.gpus);
+      const bool wide = due || completes_gang(job.spec.gpus);
       const Found found = search(claim, Reach::kNow, wide ? cluster_.hosts.all() : freed_);
       if (found.offer) {
         begin_handover(cluster_, claim, *found.offer, false, plan_);
@@ -206,21 +241,24 @@ class Round {
       if (wide) next_look = look_ahead(claim, found.next_yield);
     }
     job.lane->next_look = next_look;
-    job.lane->blocked_in = id_;
+    job.lane->declined = cluster_.offers;
     job.account->next_look = std::min(job.account->next_look, next_look);
-    if (job.spec.gpus > 1 && job.spec.gpus <= free_gpus_) scattered_.push_back(claim);
+    if (job.spec.gpus > 1 && job.spec.gpus <= cluster_.free_gpus) scattered_.push_back(claim);
     return false;
   }
 
-  [[nodiscard]] int host_size() const { return freed_.empty() ? 0 : count(freed_.front()->usable); }
-
   bool start_on_free_gpus(const Claim& claim) {
     Job& job = *claim.job;
-    if (job.spec.gpus > free_gpus_ || job.being_stored) return false;
+    if (job.spec.gpus > cluster_.free_gpus || job.being_stored) return false;
+
     const Found found = search(claim, Reach::kFree, spare_);
-    if (found.offer)
-      start_job(cluster_, job, found.offer->seats, claim.allocated(), why_starts(claim), plan_);
-    return found.offer.has_value();
+    if (!found.offer) return false;
+    const bool had_fillers = cluster_.fillers > 0;
+    start_job(cluster_, job, found.offer->seats, claim.allocated(), why_starts(claim), plan_);
+    // With nobody left to keep headroom warm, those who were passed over for it may have it.
+    if (had_fillers && cluster_.fillers == 0)
+      cluster_.freed.insert(cluster_.freed.end(), spare_.begin(), spare_.end());
+    return true;
   }
 
   [[nodiscard]] Seconds look_interval(const Job& job) const {
@@ -236,7 +274,8 @@ class Round {
       const Found found = search(claim, Reach::kLater, cluster_.hosts.all());
       // One that has come due and still cannot be met was overtaken by a refusal or a slow start.
       const bool overdue = job.reserved_for <= cluster_.now;
-      if (found.offer && (found.offer->ready < job.reserved_for || overdue)) {
+      // Moving it wakes other jobs, so a slight gain is not worth that.
+      if (found.offer && (found.offer->ready + look_interval(job) < job.reserved_for || overdue)) {
         cluster_.reserve(job, found.offer->seats, found.offer->ready);
       } else if (overdue) {
         cluster_.withdraw(job);
@@ -264,7 +303,7 @@ class Round {
     for (const Claim& claim : scattered_) {
       const Job& job = *claim.job;
       if (cluster_.moving_jobs > 0) return;
-      if (job.phase != Phase::kWaiting || job.spec.gpus > free_gpus_ || waits_for_own_debug_job(job))
+      if (job.phase != Phase::kWaiting || job.spec.gpus > cluster_.free_gpus || waits_for_own_debug_job(job))
         continue;
       if (std::find(tried.begin(), tried.end(), job.spec.gpus) != tried.end()) continue;
       tried.push_back(job.spec.gpus);
@@ -281,19 +320,21 @@ class Round {
       if (!account->lanes.empty()) next = std::min(next, account->next_look);
     }
     std::erase_if(cluster_.freed, [](const Host* host) { return host->free() == 0; });
-    if (cluster_.lanes > 0 && (cluster_.all_woken || !cluster_.freed.empty())) next = kLongAgo;
+    if (cluster_.lanes > 0 &&
+        (cluster_.all_woken || !cluster_.freed.empty() || !cluster_.still_offered.empty()))
+      next = kLongAgo;
     plan_.next = next > cluster_.now ? next : cluster_.now + kAtOnce;
   }
 
   Cluster& cluster_;
-  const uint64_t id_;
+
   Plan plan_;
   int64_t work_ = 0;
   bool ranked_ = false;
   /// Hosts with free GPUs, and those of them where GPUs came free since the last round.
   std::vector<Host*> spare_;
   std::vector<Host*> freed_;
-  int free_gpus_ = 0;
+  Opening opening_;
   std::vector<Contender> line_;
   std::vector<Place> places_;
   /// Blocked jobs for which enough GPUs were free, but not together.
