@@ -3,12 +3,14 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "agent/adoptions.h"
 #include "agent/client_server.h"
 #include "agent/diagnosis.h"
 #include "agent/job_steps.h"
 #include "agent/job_store.h"
 #include "agent/jobs.h"
 #include "agent/sandbox/process_tree.h"
+#include "agent/watch/watcher.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/unix_socket.h"
@@ -34,48 +36,79 @@ Result<> remove_cgroups(const Host& host) {
   return own->remove();
 }
 
+struct Listeners {
+  Fd clients;
+  Fd adoptions;
+};
+
 /// The parts, and how each reaches the others.
 class Agent {
  public:
-  Agent(const Host& host, proto::HostRecord record, Fd listener)
-      : leader_(
-            loop_, host.config, std::move(record),
-            {.hello = [this, &host] { return hello(host); },
-             .on_assignment = [this](const proto::Assignment& assignment) { jobs_.assign(assignment); },
-             .on_response = [this](const proto::ForwardedResponse& response) { clients_.deliver(response); },
-             .on_lost = [this] { clients_.leader_lost(); }}),
-        jobs_(loop_, host, [this](const proto::JobReport& report) { send(report); }),
-        clients_(loop_, host, std::move(listener), leader_),
+  Agent(const Host& host, proto::HostRecord record, Listeners listeners)
+      : host_(host),
+        leader_(loop_, host.config, std::move(record),
+                {.hello = [this] { return hello(); },
+                 .on_assignment = [this](const proto::Assignment& assignment) { jobs_.assign(assignment); },
+                 .on_response =
+                     [this](const auto& answer) { forwarder_.deliver(answer.ticket(), answer.response()); },
+                 .on_lost = [this] { forwarder_.leader_lost(); }}),
+        forwarder_(loop_, leader_),
+        jobs_(loop_, host,
+              {.on_report = [this](const proto::JobReport& report) { job_changed(report); },
+               .taken_gpus = [this] { return watcher_.busy_gpus(); }}),
+        watcher_(
+            loop_, host, [this](pid_t pid) { return jobs_.find_by_process(pid) != nullptr; },
+            [this](const proto::HostStatus& status) { host_changed(status); }),
+        clients_(loop_, host, std::move(listeners.clients), forwarder_),
+        adoptions_(loop_, host, std::move(listeners.adoptions), forwarder_, jobs_),
         signals_(loop_.on_signals({SIGTERM, SIGINT}, [this] { loop_.stop(); })) {}
 
-  [[noreturn]] void run(std::vector<proto::JobRecord> records) {
-    jobs_.adopt(std::move(records));
+  /// Returns only if it cannot start.
+  Error run(std::vector<proto::JobRecord> records) {
+    log::info("serving {} with {} GPUs and {} jobs", host_.config.name, host_.info.gpus_size(),
+              records.size());
+    jobs_.carry_on(std::move(records));
+    TRY(watcher_.start());
+    TRY(replace_file(host_.config.state_directory + "/pid", fmt::format("{}\n", ::getpid()), 0644));
     leader_.start();
     loop_.run();
+    watcher_.save();
     log::info("stopping; jobs run on");
     // Steps under way are taken up again by the next agent, exactly as after a crash.
     std::_Exit(0);
   }
 
  private:
-  [[nodiscard]] proto::Hello hello(const Host& host) const {
+  [[nodiscard]] proto::Hello hello() const {
     proto::Hello hello;
     hello.set_version(proto::kProtocolVersion);
-    *hello.mutable_host() = host.info;
+    *hello.mutable_host() = host_.info;
+    *hello.mutable_status() = watcher_.status();
     for (proto::JobReport& report : jobs_.reports()) *hello.add_jobs() = std::move(report);
     return hello;
   }
 
-  void send(const proto::JobReport& report) {
+  void job_changed(const proto::JobReport& report) {
     proto::AgentMessage message;
     *message.mutable_report() = report;
     leader_.send(message);
+    adoptions_.job_changed(report.job());
   }
 
+  void host_changed(const proto::HostStatus& status) {
+    proto::AgentMessage message;
+    *message.mutable_status() = status;
+    leader_.send(message);
+  }
+
+  const Host& host_;
   EventLoop loop_;
   LeaderLink leader_;
+  Forwarder forwarder_;
   Jobs jobs_;
+  Watcher watcher_;
   ClientServer clients_;
+  Adoptions adoptions_;
   Subscription signals_;
 };
 
@@ -93,11 +126,13 @@ Error serve(const Config& config) {
       log::warn("{}: {}, so {}; {}", check.name(), check.detail(), check.consequence(), check.remedy());
   }
   TRY(make_directories(parent_of(config.socket), 0755));
-  Fd listener = TRY(listen_unix(config.socket, 0666));
-  Agent agent(host, std::move(record), std::move(listener));
-  TRY(replace_file(config.state_directory + "/pid", fmt::format("{}\n", ::getpid()), 0644));
-  log::info("serving {} with {} GPUs and {} jobs", config.name, host.info.gpus_size(), jobs.size());
-  agent.run(std::move(jobs));
+  Listeners listeners;
+  listeners.clients = TRY(listen_unix(config.socket, 0666));
+  listeners.adoptions = TRY(listen_unix(config.socket + adoption::kSocketSuffix, 0666));
+  Agent agent(host, std::move(record), std::move(listeners));
+  // Steps may be under way by now, so nothing can be unwound.
+  log::error("{}", agent.run(std::move(jobs)).message);
+  std::_Exit(proto::kExitOwnFailure);
 }
 
 Result<> print_diagnosis(Config config) {
@@ -129,6 +164,10 @@ Result<> end_jobs(const Config& config) {
     finish_step(job, outcome, {.host = config.name}, read_clocks());
     TRY(save_record(host, job, read_clocks()));
     TRY(remove_tree(directory.images()));
+  }
+  // Processes that wait to be adopted do so for as long as this socket is there.
+  for (const std::string& name : TRY(list_directory(config.state_directory))) {
+    if (name.ends_with(adoption::kSocketSuffix)) TRY(remove_tree(config.state_directory + "/" + name));
   }
   return remove_cgroups(host);
 }

@@ -5,26 +5,22 @@
 #include <map>
 #include <memory>
 
+#include "agent/forwarder.h"
 #include "agent/host.h"
-#include "agent/leader_link.h"
 #include "proto/connection.h"
 
 namespace gpurota::agent {
 
 class ClientServer {
  public:
-  ClientServer(EventLoop& loop, const Host& host, Fd listener, LeaderLink& leader);
-
-  void deliver(const proto::ForwardedResponse& forwarded);
-  /// Tells everyone who waits for the leader to ask again.
-  void leader_lost();
+  ClientServer(EventLoop& loop, const Host& host, Fd listener, Forwarder& leader);
 
  private:
   struct Client {
     std::shared_ptr<proto::Connection> connection;
     proto::User user;
-    /// A client has one request at a time with the leader, whose ticket is the client's key.
-    bool with_leader = false;
+    /// A client has one request at a time.
+    Subscription with_leader;
     bool awaits_diagnosis = false;
   };
 
@@ -35,7 +31,7 @@ class ClientServer {
 
   EventLoop& loop_;
   const Host& host_;
-  LeaderLink& leader_;
+  Forwarder& leader_;
   std::map<uint64_t, Client> clients_;
   std::map<uid_t, size_t> connections_;
   uint64_t last_key_ = 0;

@@ -1,6 +1,9 @@
 #include "agent/diagnosis.h"
 
 #include <fcntl.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
@@ -20,6 +23,12 @@ namespace {
 constexpr std::string_view kAsRoot = "run the agent as root";
 
 using Finding = Result<std::string>;
+
+bool loopback_is_up() {
+  const Fd socket(::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ifreq request{.ifr_ifrn = {"lo"}};
+  return ::ioctl(socket.get(), SIOCGIFFLAGS, &request) != 0 || (request.ifr_flags & IFF_UP) != 0;
+}
 
 /// A job that only sleeps, taken through the same steps as any other.
 class TrialJob {
@@ -112,10 +121,9 @@ class Doctor {
         for_root("give the agent cgroups, CAP_BPF and CAP_NET_ADMIN, on a kernel with CONFIG_CGROUP_BPF")));
     can_.set_move(note("move", move(), "a suspended job waits for the GPUs that it left",
                        fmt::format("use driver {} or later, with the device filter working", kMoveDriver)));
-    can_.set_store(note(
-        "store", unless_off("store", &Doctor::store), "a suspended job stays in host memory",
-        for_root(
-            "install CRIU 4.1 or later (scripts/build fetches one), with cgroups and namespaces working")));
+    can_.set_store(note("store", unless_off("store", &Doctor::store), "a suspended job stays in host memory",
+                        for_root("provide that; storing needs cgroups, namespaces, and CRIU 4.1 or later, "
+                                 "which scripts/build fetches")));
     note("bpf", unless_off("bpf", &Doctor::bpf),
          "GPU use outside any job is found only by polling, so seconds late or, if it is brief, never",
          for_root("give the agent CAP_BPF and CAP_PERFMON, on Linux 5.8 or later with CONFIG_BPF_EVENTS"));
@@ -254,6 +262,12 @@ class Doctor {
   Finding store() {
     if (!can_.cgroups() || !can_.namespaces()) return fail("it needs cgroups and namespaces");
     if (!host_.criu) return host_.criu.error();
+    // CRIU carries a job's tmpfs with these.
+    for (const char* program : {"tar", "gzip"}) {
+      if (!find_program(program, ckpt::kSystemPath))
+        return fail("CRIU needs {}, which is not installed", program);
+    }
+    if (!loopback_is_up()) return fail("CRIU needs the loopback interface; `ip link set lo up` brings it up");
     TRY(trial_->store_and_restore());
     return fmt::format("CRIU {} dumped and restored a trial job", host_.criu->version);
   }

@@ -84,7 +84,8 @@ Host::Host(Config settings)
       criu(ckpt::find_criu(config.criu)),
       mover(config.lock_timeout),
       memory(config.min_free_memory),
-      moves(config.state_directory + "/moves", driver_version(nvml)) {
+      moves(config.state_directory + "/moves", driver_version(nvml)),
+      seating(config.slice) {
   if (const auto chosen = choose_gpus(*this); !chosen) no_gpus = chosen.error().message;
   info.set_name(config.name);
   info.set_cpus(usable_cpus());
@@ -92,6 +93,7 @@ Host::Host(Config settings)
   info.set_driver_version(driver_version(nvml));
   info.set_agent_version(std::string(version()));
   info.set_agent_uid(::geteuid());
+  info.set_observing(config.mode == Mode::kObserve);
 }
 
 Result<Cgroup> Host::find_cgroup() const {

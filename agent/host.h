@@ -10,6 +10,7 @@
 #include "agent/config.h"
 #include "agent/move_history.h"
 #include "agent/sandbox/cgroup.h"
+#include "agent/seating.h"
 #include "base/nvidia/nvml.h"
 #include "ckpt/criu.h"
 #include "ckpt/gpu_mover.h"
@@ -58,6 +59,7 @@ struct Host {
   mutable ckpt::GpuMover mover;
   mutable ckpt::HostMemory memory;
   mutable MoveHistory moves;
+  mutable Seating seating;
 };
 
 }  // namespace gpurota::agent

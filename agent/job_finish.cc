@@ -12,6 +12,7 @@ namespace {
 
 using Kind = ckpt::Setback::Kind;
 
+constexpr int kKilled = 128 + 9;
 constexpr Seconds kStepRetry{1};
 constexpr Seconds kStartRetry{3};
 /// Inspections come quickly at first, while a job is setting itself up. Each one also saves the record, which
@@ -29,6 +30,7 @@ class Finisher {
     job_.set_step(proto::STEP_NONE);
     if (outcome_.obstacles)
       status_.mutable_obstacles()->Assign(outcome_.obstacles->begin(), outcome_.obstacles->end());
+    if (in_stint(job_)) add_use();
     if (outcome_.setback) return failed(step, *outcome_.setback);
     switch (step) {
       case proto::STEP_LAUNCH:
@@ -50,6 +52,8 @@ class Finisher {
         return warned();
       case proto::STEP_REAP:
         return reaped();
+      case proto::STEP_AUDIT:
+        return;
       default:
         return schedule_inspection();
     }
@@ -59,6 +63,14 @@ class Finisher {
   void enter(proto::JobState state, const std::string& reason) {
     status_.set_state(state);
     status_.set_reason(reason);
+  }
+
+  void add_use() {
+    proto::Stint& stint = *status_.mutable_stints()->rbegin();
+    const SliceUse& use = outcome_.use;
+    stint.set_sliced_s(stint.sliced_s() + use.sliced.count());
+    if (use.busy) stint.set_busy_s(stint.busy_s() + use.busy->count());
+    if (use.first_kernel && !stint.has_first_kernel_s()) stint.set_first_kernel_s(use.first_kernel->count());
   }
 
   void schedule_inspection() {
@@ -76,6 +88,7 @@ class Finisher {
     stint.set_acquired(job_.acquired().unix_s());
     stint.set_began(outcome_.at.unix_time);
     stint.set_window_s(job_.window_s());
+    stint.set_weight(weight_of(job_.assignment().spec()));
     enter(proto::STATE_RUNNING, "");
     job_.clear_parked();
     job_.set_image_is_current(false);
@@ -164,7 +177,13 @@ class Finisher {
     if (ending == proto::ENDING_TIMEOUT) {
       return end_job(proto::STATE_TIMEOUT, proto::ENDED_BY_TIMEOUT, proto::kExitTimeLimit, cause);
     }
+    if (ending == proto::ENDING_EVICT)
+      return end_job(proto::STATE_FAILED, proto::ENDED_BY_FAULT, kKilled, cause);
     if (ending == proto::ENDING_FAULT) return fall_back(cause);
+    if (is_adopted(job_)) {
+      end_job(proto::STATE_COMPLETED, proto::ENDED_BY_EXIT, 0, "it ended, and only its parent knows how");
+      return status_.clear_exit_code();
+    }
     if (!outcome_.exit_code) return fall_back("its processes were killed from outside");
     const int code = *outcome_.exit_code;
     end_job(code == 0 ? proto::STATE_COMPLETED : proto::STATE_FAILED, proto::ENDED_BY_EXIT, code,
@@ -187,7 +206,7 @@ class Finisher {
       job_.set_image_is_stale(!job_.image_is_current() || job_.image_is_stale());
       job_.set_image_is_current(true);
       enter(proto::STATE_STORED, reason);
-    } else if (job_.assignment().spec().on_preempt() == proto::ON_PREEMPT_CANCEL) {
+    } else if (job_.assignment().spec().on_preempt() == proto::ON_PREEMPT_CANCEL || is_adopted(job_)) {
       end_job(proto::STATE_FAILED, proto::ENDED_BY_FAULT, proto::kExitOwnFailure, cause);
     } else {
       requeue(proto::ENDED_BY_FAULT, cause + "; it starts again");
@@ -230,6 +249,8 @@ class Finisher {
         return decline("resumed", setback.message, kStartRetry);
       case proto::STEP_PARK:
         return park_failed(setback);
+      case proto::STEP_AUDIT:
+        return end_processes(proto::ENDING_EVICT, "it was evicted: " + setback.message);
       case proto::STEP_DUMP:
         job_.set_dump_failed(true);
         job_.set_stint_ends_in_store(false);

@@ -36,6 +36,14 @@ struct Facts {
   bool memory_coming = false;
 };
 
+/// What a job has had of its GPUs since this was last asked.
+struct SliceUse {
+  Seconds sliced{};
+  std::optional<Seconds> busy;
+  /// From its latest seating.
+  std::optional<Seconds> first_kernel;
+};
+
 /// How a step went.
 struct Outcome {
   ckpt::Attempt setback;
@@ -48,6 +56,7 @@ struct Outcome {
   /// The driver itself refused to move it.
   bool move_refused = false;
   proto::ParkedState parked;
+  SliceUse use;
   /// Replaces what was known, where the step looked.
   std::optional<std::vector<proto::Obstacle>> obstacles;
 };
@@ -70,6 +79,7 @@ void cancel_at_once(proto::JobRecord& job, const std::string& reason);
 
 proto::JobReport report_of(const proto::JobRecord& job, const Now& now);
 
+bool is_adopted(const proto::JobRecord& job);
 bool has_processes(const proto::JobRecord& job);
 /// Parked, with nothing known to stand in the way of an image.
 bool can_be_stored(const proto::JobRecord& job, const proto::Abilities& abilities);

@@ -17,6 +17,7 @@ constexpr uint32_t kParkTries = 3;
 /// One for each form of GPU pairs.
 constexpr uint32_t kMoveTries = 2;
 constexpr Seconds kGrantRetry{1};
+constexpr Seconds kAuditGap{0.5};
 
 Wake earlier(Wake a, Wake b) { return a && b ? std::min(a, b) : (a ? a : b); }
 
@@ -112,8 +113,12 @@ class Planner {
     }
     if (!in_stint(job_)) return std::nullopt;
     if (now_.monotonic.count() >= job_.inspect_at()) return start_unasked(proto::STEP_INSPECT);
-    return earlier(Seconds(job_.inspect_at()),
-                   time_left() ? Wake(now_.monotonic + *time_left()) : std::nullopt);
+    const Wake wake =
+        earlier(Seconds(job_.inspect_at()), time_left() ? Wake(now_.monotonic + *time_left()) : std::nullopt);
+    if (spec().gpu_memory_bytes() == 0) return wake;
+    if (now_.monotonic.count() < job_.audit_at()) return earlier(wake, Seconds(job_.audit_at()));
+    job_.set_audit_at((now_.monotonic + kAuditGap).count());
+    return start_unasked(proto::STEP_AUDIT);
   }
 
   Wake warn(proto::Ending ending, const std::string& cause) {
@@ -150,7 +155,8 @@ class Planner {
       const bool risky = must_move(job_) && !facts_.moves_proven && !job_.image_is_current();
       start_unasked(risky ? proto::STEP_DUMP : proto::STEP_UNPARK);
     } else {
-      if (state() == proto::STATE_PENDING) *job_.mutable_confinement() = facts_.confinement;
+      if (state() == proto::STATE_PENDING && !is_adopted(job_))
+        *job_.mutable_confinement() = facts_.confinement;
       job_.set_life(job_.life() + 1);
       start_unasked(state() == proto::STATE_PENDING ? proto::STEP_LAUNCH : proto::STEP_RESTORE);
     }
@@ -208,7 +214,8 @@ class Planner {
     std::optional<std::string> hindrance = why_not_park();
     if (!hindrance && job_.park_failures() >= kParkTries) hindrance = job_.cause();
     if (hindrance) {
-      return warn(proto::ENDING_REQUEUE,
+      // Nobody knows how to start an adopted process again.
+      return warn(is_adopted(job_) ? proto::ENDING_CANCEL : proto::ENDING_REQUEUE,
                   fmt::format("{}; it could not be parked: {}", order_.reason(), *hindrance));
     }
     if (const Wake later = backing_off()) return later;
@@ -219,6 +226,7 @@ class Planner {
   Wake suspend() {
     const bool to_store = order_.goal() == proto::GOAL_STORE;
     if (!has_processes(job_)) return answer();
+    if (to_store && is_adopted(job_)) return decline({"stored", "it was not started by gpurota"});
     if (to_store && !(facts_.abilities.store() && job_.confinement().namespaces())) {
       return decline({"stored", "this host cannot store jobs (`gpurota doctor` says why)"});
     }

@@ -14,6 +14,8 @@ bool has_processes(const proto::JobRecord& job) {
   return in_stint(job) || job.status().state() == proto::STATE_PARKED;
 }
 
+bool is_adopted(const proto::JobRecord& job) { return job.assignment().spec().has_adoption(); }
+
 bool is_unsettled(const proto::JobRecord& job) {
   return job.assignment().revision() > job.status().settled_revision();
 }
@@ -43,6 +45,8 @@ bool can_be_stored(const proto::JobRecord& job, const proto::Abilities& abilitie
          !job.confinement().cgroup().empty() && !job.dump_failed() &&
          obstacle_to(job, proto::STATE_STORED) == nullptr;
 }
+
+unsigned weight_of(const proto::JobSpec& spec) { return spec.share_gpu() ? spec.weight() : 0; }
 
 proto::Moment moment_of(const Now& now) {
   proto::Moment moment;

@@ -18,6 +18,9 @@ const proto::Obstacle* obstacle_to(const proto::JobRecord& job, proto::JobState 
 /// Its CUDA processes would have to change GPUs to take up the grant that it holds.
 bool must_move(const proto::JobRecord& job);
 
+/// The percent of each of its GPUs that a sharing job takes; 0 for one that has them to itself.
+unsigned weight_of(const proto::JobSpec& spec);
+
 proto::Moment moment_of(const Now& now);
 
 void settle(proto::JobRecord& job, uint64_t revision);

@@ -2,19 +2,23 @@
 
 #include <algorithm>
 
+#include "agent/job_record.h"
 #include "agent/sandbox/device_filter.h"
 #include "agent/sandbox/process_tree.h"
 #include "agent/supervisor_client.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "ckpt/obstacles.h"
+#include "ckpt/park.h"
 #include "ckpt/procfs.h"
+#include "proto/stored.h"
 
 namespace gpurota::agent {
 
 namespace {
 
 constexpr Seconds kSupervisorExit{30};
+constexpr Seconds kExitTime{1};
 
 proto::Obstacle obstacle(proto::JobState rung, const std::string& cause) {
   proto::Obstacle made;
@@ -33,7 +37,10 @@ std::optional<Cgroup> JobSite::cgroup() const {
 std::unique_ptr<ckpt::JobProcesses> JobSite::processes() const {
   if (const auto own = cgroup()) return std::make_unique<Cgroup>(*own);
   const proto::Life life = directory_.read_life().value_or(proto::Life());
-  return std::make_unique<ProcessTree>(life.pid(), life.start_ticks());
+  const ProcessTree tree(life.pid(), life.start_ticks());
+  if (is_adopted(job_))
+    return std::make_unique<AdoptedProcesses>(tree, job_.assignment().spec().owner().uid());
+  return std::make_unique<ProcessTree>(tree);
 }
 
 bool JobSite::has_ended(Seconds timeout) const {
@@ -44,6 +51,25 @@ bool JobSite::has_ended(Seconds timeout) const {
 Result<> JobSite::prepare() const {
   const auto own = cgroup();
   return own ? own->create() : Result<>();
+}
+
+Result<> JobSite::take_in() const {
+  const proto::JobSpec& spec = job_.assignment().spec();
+  const proto::Adoption& process = spec.adoption();
+  if (directory_.read_life()) return {};
+  if (process.boot_id() != boot_id() || !Process::open(process.pid(), process.start_ticks())) {
+    return fail("its process ended while it waited");
+  }
+  TRY(make_directories(directory_.kit({}), 0755));
+  TRY(Gate::create(directory_.kit({}) + std::string(kit::kControlPage), spec.owner().uid(),
+                   spec.owner().gid()));
+  proto::Life life;
+  life.set_number(job_.life());
+  life.set_pid(process.pid());
+  life.set_start_ticks(process.start_ticks());
+  life.set_boot_id(boot_id());
+  life.set_ready(true);
+  return proto::save_message(directory_.life(), life);
 }
 
 Result<> JobSite::allow_gpus(const std::vector<std::string>& gpus) const {
@@ -64,7 +90,11 @@ Result<> JobSite::limit(Bytes parked) const {
 }
 
 Result<> JobSite::clear() const {
-  TRY(kill_all(*processes()));
+  // What an adopted process has left running is not ours to end, and must not be left at a closed gate.
+  const bool spared = is_adopted(job_) && job_.ending() == proto::ENDING_NONE;
+  if (!spared) TRY(kill_all(*processes()));
+  host_.seating.unseat(job_.status().job());
+  if (auto left = spared ? gate() : Error()) (void)left->open();
   TRY(await_supervisor_end(directory_, kSupervisorExit));
   if (const auto own = cgroup()) TRY(own->remove());
   // A job can leave files there that it has made unremovable, which is no reason to keep its GPUs.
@@ -83,11 +113,57 @@ Result<Gate> JobSite::gate() const {
   return gate;
 }
 
-void JobSite::set_gate(bool opened) const {
-  auto found = gate();
-  const Result<> set = !found ? found.error() : opened ? found->open() : found->close();
-  if (!set && !has_ended())
-    log::warn("job {}: cannot work its gate: {}", job_.status().job(), set.error().message);
+void JobSite::set_seated(bool seated) const {
+  const proto::JobSpec& spec = job_.assignment().spec();
+  const auto work_gate = [&]() -> Result<> {
+    if (!seated) host_.seating.unseat(job_.status().job());
+    Gate found = TRY(gate());
+    if (!seated) return found.close();
+    const Bytes limit{spec.gpu_memory_bytes()};
+    TRY(found.set_memory_limit(limit));
+    return host_.seating.slicer().seat({.job = job_.status().job(),
+                                        .gpus = {job_.gpus().begin(), job_.gpus().end()},
+                                        .shared = spec.share_gpu(),
+                                        .weight = weight_of(spec),
+                                        .serve = spec.job_class() == proto::CLASS_SERVE,
+                                        .memory_limit = limit},
+                                       std::move(found));
+  };
+  if (const auto worked = work_gate(); !worked && !has_ended()) {
+    log::warn("job {}: cannot work its gate: {}", job_.status().job(), worked.error().message);
+  }
+}
+
+pid_t JobSite::ungated_process() const {
+  const auto page = gate();
+  const std::vector<pid_t> pids = processes()->pids();
+  if (!host_.nvml) return 0;
+  for (const std::string& gpu : job_.gpus()) {
+    for (const Nvml::ComputeProcess& process : host_.nvml->compute_processes(gpu).value_or({})) {
+      const bool own = std::count(pids.begin(), pids.end(), process.pid) > 0;
+      if (own && !ckpt::mappings_of(process.pid).empty() && !(page && page->is_mapped_by(process.pid)))
+        return process.pid;
+    }
+  }
+  return 0;
+}
+
+std::optional<std::string> JobSite::offence() const {
+  const Bytes limit{job_.assignment().spec().gpu_memory_bytes()};
+  const std::vector<pid_t> pids = processes()->pids();
+  for (const std::string& gpu : job_.gpus()) {
+    const Bytes used = host_.nvml ? ckpt::used_by(*host_.nvml, gpu, pids).value_or({}) : Bytes();
+    if (used > limit)
+      return fmt::format("it had {} on {}, over its --gpu-memory of {}", format_size(used), gpu,
+                         format_size(limit));
+  }
+  if (const pid_t pid = job_.assignment().spec().share_gpu() ? ungated_process() : 0; pid != 0) {
+    // After an exec, the driver can list a process for a moment longer than it has the page.
+    if (!wait_until([&] { return ungated_process() != pid; }, kExitTime)) {
+      return ckpt::describe_process(pid) + " used a shared GPU without the shim";
+    }
+  }
+  return host_.seating.slicer().figures(job_.status().job()).value_or(SliceFigures()).offence;
 }
 
 std::optional<std::string> JobSite::park_obstacle(const std::vector<pid_t>& pids) const {

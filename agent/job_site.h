@@ -25,6 +25,8 @@ class JobSite {
 
   /// Makes its cgroup, if it is to have one.
   Result<> prepare() const;
+  /// Gives an adopted process what a launch would have: a gate, and a record of who it is.
+  Result<> take_in() const;
   /// Lets it open these GPUs and no others.
   Result<> allow_gpus(const std::vector<std::string>& gpus) const;
   /// Sets its share of the host, plus room for the GPU memory that it holds in host memory.
@@ -33,13 +35,18 @@ class JobSite {
   Result<> clear() const;
 
   [[nodiscard]] Result<Gate> gate() const;
-  /// A job can break its own gate, and gains nothing by that, so a failure is only logged.
-  void set_gate(bool opened) const;
+  /// Hands its gate to the slicer, or takes it back closed. A job can break its own gate, and gains nothing
+  /// by that, so a failure is only logged.
+  void set_seated(bool seated) const;
+  /// Why it should lose its GPUs for the sake of those that it shares them with, if it should.
+  [[nodiscard]] std::optional<std::string> offence() const;
 
   [[nodiscard]] std::vector<proto::Obstacle> obstacles(bool parked) const;
 
  private:
   [[nodiscard]] std::optional<Cgroup> cgroup() const;
+  /// One of its processes that is on a GPU and has no control page, or 0.
+  [[nodiscard]] pid_t ungated_process() const;
   [[nodiscard]] std::optional<std::string> park_obstacle(const std::vector<pid_t>& pids) const;
 
   const Host& host_;

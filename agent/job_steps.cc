@@ -51,7 +51,7 @@ class StepRunner {
       case proto::STEP_PAUSE:
         return pause();
       case proto::STEP_UNPAUSE:
-        site_.set_gate(true);
+        site_.set_seated(true);
         return {};
       case proto::STEP_PARK:
         return park();
@@ -63,6 +63,9 @@ class StepRunner {
         return warn();
       case proto::STEP_REAP:
         return reap();
+      case proto::STEP_AUDIT:
+        if (const auto offence = site_.offence()) return Error{*offence};
+        return {};
       default:
         return inspect();
     }
@@ -101,6 +104,11 @@ class StepRunner {
   }
 
   Attempt launch() {
+    if (is_adopted(job_)) {
+      if (const auto taken = site_.take_in(); !taken) return Setback(Kind::kLasting, taken.error().message);
+      let_run();
+      return {};
+    }
     TRY(site_.prepare());
     TRY(site_.allow_gpus(granted()));
     TRY(site_.limit({}));
@@ -114,22 +122,22 @@ class StepRunner {
 
   void let_run() {
     outcome_.at = read_clocks();
-    site_.set_gate(true);
+    site_.set_seated(true);
   }
 
   Attempt pause() {
     const auto drain = [&]() -> Result<> {
+      site_.set_seated(false);
       Gate gate = TRY(site_.gate());
-      TRY(gate.close());
       std::vector<pid_t> live;
       for (const pid_t pid : site_.processes()->pids()) {
         if (const auto nested = ckpt::nested_pids(pid); !nested.empty()) live.push_back(nested.back());
       }
-      return gate.wait_drained(live, host_.config.lock_timeout);
+      return gate.pause(live, host_.config.lock_timeout);
     };
     const Result<> drained = drain();
     if (drained || site_.has_ended()) return {};
-    site_.set_gate(true);
+    site_.set_seated(true);
     return drained.error();
   }
 
@@ -155,7 +163,7 @@ class StepRunner {
         if (obstacle.rung() == proto::STATE_PARKED) return Setback(Kind::kLasting, obstacle.cause());
       }
     }
-    site_.set_gate(false);
+    site_.set_seated(false);
     Attempt setback = ckpt::park(tools, *site_.processes(), state, [&]() -> Result<> {
       outcome_.at = read_clocks();
       TRY(site_.limit(ckpt::total_used(state)));
@@ -171,7 +179,7 @@ class StepRunner {
     if (setback) {
       (void)remove_tree(directory_.parking());
       (void)site_.limit({});
-      site_.set_gate(job_.status().state() == proto::STATE_RUNNING);
+      site_.set_seated(job_.status().state() == proto::STATE_RUNNING);
       return setback;
     }
     shut_out();
@@ -218,6 +226,7 @@ class StepRunner {
     const ckpt::PairForm form = pair_form();
     const ckpt::GpuPairs moves = pairs(form);
     const auto put_back = [&]() -> Attempt {
+      const Slicer::Hold no_allocations = host_.seating.slicer().hold_allocations(granted());
       TRY(ckpt::check_room(tools, *job, job_.parked(), moves));
       TRY(site_.allow_gpus(granted()));
       outcome_.thawed = true;
@@ -264,9 +273,10 @@ class StepRunner {
     if (!init || outcome_.exit_code) return {};
     const proto::JobSpec& spec = job_.assignment().spec();
     // A paused job needs its GPU to save its state.
-    site_.set_gate(true);
-    init->signal(warning_notice());
-    signal_all(*site_.processes(), spec.has_signal() ? spec.signal() : SIGTERM, init->pid());
+    site_.set_seated(true);
+    if (!is_adopted(job_)) init->signal(warning_notice());
+    signal_all(*site_.processes(), spec.has_signal() ? spec.signal() : SIGTERM,
+               is_adopted(job_) ? 0 : init->pid());
     return {};
   }
 
@@ -290,7 +300,7 @@ class StepRunner {
 
   Attempt inspect() {
     // This also mends a page that the job has damaged.
-    site_.set_gate(job_.status().state() == proto::STATE_RUNNING);
+    site_.set_seated(job_.status().state() == proto::STATE_RUNNING);
     outcome_.obstacles = site_.obstacles(false);
     prune_images();
     return {};

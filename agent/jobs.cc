@@ -4,7 +4,9 @@
 #include <thread>
 
 #include "agent/diagnosis.h"
+#include "agent/grant.h"
 #include "agent/job_record.h"
+#include "agent/job_site.h"
 #include "agent/job_steps.h"
 #include "agent/job_store.h"
 #include "base/log.h"
@@ -31,13 +33,19 @@ void log_changes(const proto::JobReport& before, const proto::JobReport& after) 
 
 }  // namespace
 
-Jobs::Jobs(EventLoop& loop, const Host& host, std::function<void(const proto::JobReport&)> on_report)
-    : loop_(loop), host_(host), on_report_(std::move(on_report)) {
+Jobs::Jobs(EventLoop& loop, const Host& host, Handlers handlers)
+    : loop_(loop), host_(host), handlers_(std::move(handlers)) {
   send_heartbeats();
 }
 
-void Jobs::adopt(std::vector<proto::JobRecord> records) {
+void Jobs::carry_on(std::vector<proto::JobRecord> records) {
+  const Slicer::Hold until_all_are_seated = host_.seating.slicer().hold_turns();
   for (proto::JobRecord& record : records) {
+    const JobDirectory directory = directory_of(host_, record.status().job());
+    if (record.status().state() == proto::STATE_RUNNING && record.step() != proto::STEP_PARK &&
+        record.step() != proto::STEP_PAUSE) {
+      JobSite(host_, directory, record).set_seated(true);
+    }
     Job& job = jobs_[record.status().job()];
     job.durable = record;
     job.record = std::move(record);
@@ -66,10 +74,25 @@ std::vector<proto::JobReport> Jobs::reports() const {
   return all;
 }
 
+const proto::JobRecord* Jobs::find(uint64_t id) const {
+  const auto job = jobs_.find(id);
+  return job == jobs_.end() ? nullptr : &job->second.durable;
+}
+
+const proto::JobRecord* Jobs::find_by_process(pid_t pid) const {
+  for (const auto& [id, job] : jobs_) {
+    if (!has_processes(job.record) && !job.working) continue;
+    const std::vector<pid_t> pids = JobSite(host_, directory_of(host_, id), job.record).processes()->pids();
+    if (std::count(pids.begin(), pids.end(), pid) > 0) return &job.durable;
+  }
+  return nullptr;
+}
+
 void Jobs::advance(uint64_t id) {
   Job& job = jobs_.at(id);
   if (job.forgetting) return;
   if (!job.working) watch_init(id, job);
+  keep_meters(job);
   const Now now = read_clocks();
   std::optional<Seconds> wake = plan(job.record, facts_for(job), now);
   if (const auto saved = persist(job, now); !saved) {
@@ -84,9 +107,12 @@ void Jobs::advance(uint64_t id) {
 }
 
 Result<> Jobs::persist(Job& job, const Now& now) {
-  // An inspection changes nothing, so there is no intent to record.
+  // An inspection or an audit changes nothing, so there is no intent to record.
   proto::JobRecord record = job.record;
-  if (record.step() == proto::STEP_INSPECT) record.set_step(proto::STEP_NONE);
+  if (record.step() == proto::STEP_INSPECT || record.step() == proto::STEP_AUDIT) {
+    record.set_step(proto::STEP_NONE);
+  }
+  record.clear_audit_at();
   *record.mutable_saved() = job.durable.saved();
   record.set_boot_id(job.durable.boot_id());
   if (same(record, job.durable)) return {};
@@ -94,7 +120,7 @@ Result<> Jobs::persist(Job& job, const Now& now) {
   std::swap(job.durable, record);
   if (!same(record.status(), job.durable.status())) {
     log_changes(record.status(), job.durable.status());
-    on_report_(report_of(job.durable, read_clocks()));
+    handlers_.on_report(report_of(job.durable, read_clocks()));
   }
   return {};
 }
@@ -109,7 +135,7 @@ void Jobs::start_step(uint64_t id, Job& job) {
   }).detach();
 }
 
-void Jobs::step_finished(uint64_t id, const Outcome& outcome) {
+void Jobs::step_finished(uint64_t id, Outcome outcome) {
   Job& job = jobs_.at(id);
   const proto::Step step = job.record.step();
   if (outcome.setback)
@@ -119,10 +145,34 @@ void Jobs::step_finished(uint64_t id, const Outcome& outcome) {
     job.init.reset();
     job.init_watch.reset();
   }
+  if (step != proto::STEP_AUDIT && in_stint(job.record)) outcome.use = take_use(id, job);
   finish_step(job.record, outcome, facts_for(job), read_clocks());
   job.memory_wanted = job.memory_wanted && can_be_stored(job.record, host_.abilities());
   advance(id);
   if (outcome.setback && outcome.setback->kind == ckpt::Setback::Kind::kShortOfMemory) free_memory();
+}
+
+void Jobs::keep_meters(Job& job) {
+  if (!in_stint(job.record)) job.meters.clear();
+  if (!in_stint(job.record) || !job.meters.empty() || !host_.nvml) return;
+  for (const std::string& gpu : job.record.gpus()) job.meters.emplace_back(loop_, *host_.nvml, gpu);
+  job.metered_busy = {};
+  job.metered_at = monotonic_now();
+}
+
+/// The shim times a job's work only beside a co-tenant. For the rest of its turns the GPU's own figure
+/// serves.
+SliceUse Jobs::take_use(uint64_t id, Job& job) {
+  const SliceFigures figures = host_.seating.take_figures(id);
+  SliceUse use{.sliced = figures.sliced, .first_kernel = figures.first_kernel};
+  if (job.meters.empty()) return use;
+  Seconds mean{};
+  for (BusyMeter& meter : job.meters) mean += meter.busy() / static_cast<double>(job.meters.size());
+  const Seconds now = monotonic_now();
+  const Seconds worked = mean - std::exchange(job.metered_busy, mean);
+  const Seconds passed = now - std::exchange(job.metered_at, now);
+  use.busy = figures.busy + (figures.sliced - figures.timed) * std::clamp(worked / passed, 0.0, 1.0);
+  return use;
 }
 
 /// An init is watched directly, so its end is seen whatever has become of its supervisor.
@@ -170,7 +220,7 @@ void Jobs::free_memory() {
 
 void Jobs::send_heartbeats() {
   for (const auto& [id, job] : jobs_) {
-    if (in_stint(job.durable)) on_report_(report_of(job.durable, read_clocks()));
+    if (in_stint(job.durable)) handlers_.on_report(report_of(job.durable, read_clocks()));
   }
   heartbeat_ = loop_.after(kHeartbeat, [this] { send_heartbeats(); });
 }
@@ -188,36 +238,20 @@ Facts Jobs::facts_for(const Job& job) const {
   if (!in_stint(job.record)) {
     facts.confinement =
         confinement_for(host_, host_.abilities(), fmt::format("job-{}", job.record.status().job()));
-    facts.cannot_grant = cannot_grant(job);
   }
+  if (job.record.assignment().incarnation() > job.record.status().incarnation())
+    facts.cannot_grant = cannot_grant(job);
   return facts;
 }
 
-/// The agent checks for itself what the leader should already have seen to.
 std::string Jobs::cannot_grant(const Job& job) const {
-  const proto::Assignment& assignment = job.record.assignment();
-  const uint32_t owner = assignment.spec().owner().uid();
-  if (!assignment.spec().has_owner() || assignment.spec().argv().empty())
-    return "the leader did not say what to run";
-  if (owner == 0 && !host_.config.allow_root) return "this host does not run jobs as root";
-  if (::geteuid() != 0 && owner != ::geteuid())
-    return "the agent is not root, and runs only its own user's jobs";
-  for (const std::string& gpu : assignment.gpus()) {
-    const auto& own = host_.info.gpus();
-    if (std::none_of(own.begin(), own.end(), [&](const proto::Gpu& known) { return known.uuid() == gpu; })) {
-      return "this host has no GPU " + gpu;
-    }
-    for (const auto& [id, other] : jobs_) {
-      // Until its release is durable, a restarted agent would take the GPU to be that job's still.
-      for (const proto::JobRecord* record : {&other.record, &other.durable}) {
-        if (&other != &job && record->status().holds_gpus() &&
-            std::count(record->gpus().begin(), record->gpus().end(), gpu) > 0) {
-          return fmt::format("job {} still holds {}", id, gpu);
-        }
-      }
-    }
+  std::vector<const proto::JobRecord*> holders;
+  for (const auto& [id, other] : jobs_) {
+    // Until its release is durable, a restarted agent would take the GPUs to be that job's still.
+    const proto::JobRecord& record = other.record.status().holds_gpus() ? other.record : other.durable;
+    if (&other != &job && record.status().holds_gpus()) holders.push_back(&record);
   }
-  return "";
+  return why_not_grant(job.record.assignment(), host_.config, host_.info, holders, handlers_.taken_gpus());
 }
 
 }  // namespace gpurota::agent

@@ -2,14 +2,17 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "agent/host.h"
 #include "agent/job_directory.h"
 #include "agent/job_logic.h"
+#include "agent/watch/busy_meter.h"
 #include "base/event_loop.h"
 
 namespace gpurota::agent {
@@ -18,13 +21,22 @@ namespace gpurota::agent {
 /// may stop at any point, so it stops by exiting.
 class Jobs {
  public:
-  Jobs(EventLoop& loop, const Host& host, std::function<void(const proto::JobReport&)> on_report);
+  struct Handlers {
+    std::function<void(const proto::JobReport&)> on_report;
+    /// The GPUs that processes outside any job are using.
+    std::function<std::set<std::string>()> taken_gpus;
+  };
+
+  Jobs(EventLoop& loop, const Host& host, Handlers handlers);
 
   /// Carries on with jobs that an earlier agent left.
-  void adopt(std::vector<proto::JobRecord> records);
+  void carry_on(std::vector<proto::JobRecord> records);
   void assign(const proto::Assignment& assignment);
 
   [[nodiscard]] std::vector<proto::JobReport> reports() const;
+  /// The record as it is on disk, or null.
+  [[nodiscard]] const proto::JobRecord* find(uint64_t id) const;
+  [[nodiscard]] const proto::JobRecord* find_by_process(pid_t pid) const;
 
  private:
   struct Job {
@@ -36,6 +48,10 @@ class Jobs {
     /// The leader has no more use for the record. An assignment that comes while it is being deleted waits.
     bool forgetting = false;
     std::optional<proto::Assignment> waiting;
+    /// One for each of its GPUs during a stint, with their mean and the time when they were last read.
+    std::list<BusyMeter> meters;
+    Seconds metered_busy{};
+    Seconds metered_at{};
     std::optional<Process> init;
     Subscription init_watch;
     Subscription timer;
@@ -44,7 +60,9 @@ class Jobs {
   void advance(uint64_t id);
   Result<> persist(Job& job, const Now& now);
   void start_step(uint64_t id, Job& job);
-  void step_finished(uint64_t id, const Outcome& outcome);
+  void step_finished(uint64_t id, Outcome outcome);
+  void keep_meters(Job& job);
+  SliceUse take_use(uint64_t id, Job& job);
   void watch_init(uint64_t id, Job& job);
   void forget(uint64_t id, Job& job);
   void free_memory();
@@ -54,7 +72,7 @@ class Jobs {
 
   EventLoop& loop_;
   const Host& host_;
-  std::function<void(const proto::JobReport&)> on_report_;
+  Handlers handlers_;
   std::map<uint64_t, Job> jobs_;
   Subscription heartbeat_;
 };

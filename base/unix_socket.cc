@@ -70,7 +70,7 @@ Result<Credentials> peer_credentials(int socket) {
   if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) != 0) {
     return fail_errno("cannot identify the peer");
   }
-  Credentials credentials{.uid = peer.uid, .gid = peer.gid};
+  Credentials credentials{.uid = peer.uid, .gid = peer.gid, .pid = peer.pid};
   length = 0;
   while (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, credentials.groups.data(), &length) != 0) {
     if (errno != ERANGE) return fail_errno("cannot read the peer's groups");

@@ -11,11 +11,12 @@
 
 namespace gpurota {
 
-/// Who a process runs as.
+/// A process, and who it runs as.
 struct Credentials {
   uid_t uid = 0;
   gid_t gid = 0;
   std::vector<gid_t> groups;
+  pid_t pid = 0;
 };
 
 /// Listens at `path`, replacing a socket left there. The caller must hold whatever lock makes that safe.

@@ -22,7 +22,6 @@ using Kind = Setback::Kind;
 
 namespace {
 
-constexpr std::string_view kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 constexpr std::pair kOldestVersion{4, 1};
 constexpr const char* kHookVariable = "GPUROTA_RESTORE_WORK";
 constexpr int kLogSlot = 3;

@@ -13,6 +13,9 @@
 
 namespace gpurota::ckpt {
 
+/// Where CRIU, and the programs that it runs, are looked for.
+constexpr std::string_view kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 struct Criu {
   /// The program, behind its own loader if it came with one.
   std::vector<std::string> command;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/nvidia/cuda_driver.h"
+#include "proto/adoption.h"
 #include "proto/checkpoint.pb.h"
 #include "proto/framing.h"
 
@@ -16,6 +17,8 @@ using Request = proto::DriverRequest;
 
 Result<CudaDriver> initialise() {
   ::unsetenv("CUDA_VISIBLE_DEVICES");
+  // Where the shim is preloaded into everything, this keeps the helper from becoming a job.
+  ::setenv(adoption::kSocketVariable, "/dev/null", 1);
   const CudaDriver driver = TRY(CudaDriver::load());
   if (driver.cuCheckpointProcessLock == nullptr) return fail("the driver has no checkpoint calls");
   TRY(check_cuda(driver.cuInit(0), "cuInit"));

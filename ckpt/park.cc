@@ -19,14 +19,6 @@ constexpr uint64_t kContextRoomDivisor = 50;
 
 bool contains(const auto& pids, pid_t pid) { return std::find(pids.begin(), pids.end(), pid) != pids.end(); }
 
-Result<Bytes> used_by(const Nvml& nvml, const std::string& gpu, const std::vector<pid_t>& pids) {
-  Bytes used;
-  for (const Nvml::ComputeProcess& process : TRY(nvml.compute_processes(gpu))) {
-    if (contains(pids, process.pid)) used += process.used;
-  }
-  return used;
-}
-
 /// Notes what `pids` have on each GPU, and returns how much of that has yet to leave.
 Result<Bytes> measure(const Nvml& nvml, const std::vector<pid_t>& pids, proto::ParkedState& state) {
   Bytes total;
@@ -122,6 +114,14 @@ Attempt unlock_those_that_answer(const ParkTools& tools, const JobProcesses& job
 }
 
 }  // namespace
+
+Result<Bytes> used_by(const Nvml& nvml, const std::string& gpu, const std::vector<pid_t>& pids) {
+  Bytes used;
+  for (const Nvml::ComputeProcess& process : TRY(nvml.compute_processes(gpu))) {
+    if (contains(pids, process.pid)) used += process.used;
+  }
+  return used;
+}
 
 Bytes total_used(const proto::ParkedState& state) {
   Bytes total;

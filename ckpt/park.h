@@ -21,6 +21,9 @@ struct ParkTools {
   HostMemory& memory;
 };
 
+/// What NVML says that `pids` have on `gpu`.
+Result<Bytes> used_by(const Nvml& nvml, const std::string& gpu, const std::vector<pid_t>& pids);
+
 Bytes total_used(const proto::ParkedState& state);
 
 /// Moves the GPU memory of every process in `job` to host memory, and freezes the job.

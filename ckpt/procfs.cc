@@ -56,6 +56,11 @@ std::string describe_process(pid_t pid) {
   return stat ? fmt::format("pid {} ({})", pid_in_job(pid), stat->name) : "a process that has ended";
 }
 
+std::optional<uid_t> real_uid(pid_t pid) {
+  const std::string ids = proc_field(proc_path(pid, "status"), "Uid").value_or("");
+  return parse_number<uid_t>(ids.substr(0, ids.find('\t')));
+}
+
 bool is_alive(pid_t pid) {
   const auto stat = read_process_stat(pid);
   return stat && has_live_thread(pid, *stat);

@@ -26,6 +26,8 @@ pid_t pid_in_job(pid_t pid);
 /// `pid 7 (python)`, by the pid that its owner sees.
 std::string describe_process(pid_t pid);
 
+std::optional<uid_t> real_uid(pid_t pid);
+
 /// Whether it exists and is no zombie.
 bool is_alive(pid_t pid);
 

@@ -19,8 +19,10 @@ struct Request {
   /// Whether CUDA_VISIBLE_DEVICES is set, and its value. Text ends in a NUL, or is refused.
   uint32_t has_visible_devices;
   char visible_devices[1024];
-  /// GPUROTA_OPTIONS: `submit` flags such as `-A vision -G 2 --min-runtime 1h`.
-  char options[512];
+  /// Bit N is set if a device filter denies it nvidiaN. CUDA does not count such a GPU.
+  uint64_t denied_devices;
+  /// Its GPUROTA_ variables, as NAME=VALUE and a newline each.
+  char settings[4096];
 };
 
 enum class Verdict : uint32_t {
@@ -35,7 +37,7 @@ enum class Verdict : uint32_t {
 };
 
 /// If the connection breaks before a final verdict, the shim connects again and repeats its request, for as
-/// long as the socket's file exists.
+/// long as the socket's file exists. If its very first connection fails, there is no agent.
 struct Reply {
   Verdict verdict;
   char text[1024];

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "shim/adoption.h"
 #include "shim/architecture.h"
 #include "shim/loader.h"
 #include "shim/settings.h"
@@ -45,7 +46,7 @@ void* bind_export(Binding& binding, const void* caller) {
 
 DlsymAnswer gpurota_answer_dlsym(void* handle, const char* name, const void* caller) {
   const Kind kind = name != nullptr ? kind_of(name) : Kind::kNone;
-  if (kind != Kind::kNone && control_page_path() != nullptr) {
+  if (kind != Kind::kNone && may_be_gated()) {
     void* function = driver_symbol(name);
     if (function != nullptr && symbol_seen_by(caller, handle, name) == function) {
       dlerror();

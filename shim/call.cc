@@ -1,5 +1,6 @@
 #include "shim/call.h"
 
+#include "shim/adoption.h"
 #include "shim/contexts.h"
 #include "shim/memory.h"
 #include "shim/pacing.h"
@@ -202,8 +203,10 @@ int forward(Binding& binding, const void* caller, const Arguments& arguments) {
     kind = target == binding.target ? binding.kind.load() : Kind::kNone;
   }
   if (target == nullptr) return CUDA_ERROR_NOT_FOUND;
-  if (kind == Kind::kNone || control_page_path() == nullptr) return invoke(target, arguments);
+  if (kind == Kind::kNone || !may_be_gated()) return invoke(target, arguments);
   if (kind == Kind::kGetProcAddress) return get_proc_address(target, arguments);
+  if (kind == Kind::kInit && !seek_adoption()) return CUDA_ERROR_NO_DEVICE;
+  if (control_page_path() == nullptr) return invoke(target, arguments);
 
   if (Thread* thread = join_gate()) {
     // A call within a call, from the driver or from another preloaded library: the outer one has passed.

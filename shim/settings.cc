@@ -3,7 +3,6 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 
 #include "proto/control_page.h"
 
@@ -16,7 +15,8 @@ char page_path[PATH_MAX];
 char devices[PATH_MAX];
 
 void copy_variable(const char* name, char (&copy)[PATH_MAX]) {
-  if (const char* value = getenv(name)) memcpy(copy, value, strnlen(value, PATH_MAX - 1));
+  // A set-uid program must not map a file that its caller names.
+  if (const char* value = secure_getenv(name)) snprintf(copy, PATH_MAX, "%s", value);
 }
 
 /// Another library's constructor may use CUDA before this one has run, so the accessors call it too.
@@ -31,7 +31,19 @@ void copy_variable(const char* name, char (&copy)[PATH_MAX]) {
 
 const char* control_page_path() {
   read_settings();
-  return page_path[0] != '\0' ? page_path : nullptr;
+  return __atomic_load_n(page_path, __ATOMIC_ACQUIRE) != '\0' ? page_path : nullptr;
+}
+
+void enter_job(const char* page, const char* devices_at, unsigned long long job) {
+  char number[24];
+  snprintf(number, sizeof number, "%llu", job);
+  setenv("GPUROTA_JOB_ID", number, 1);
+  setenv("GPUROTA_DEVICE_DIR", devices_at, 1);
+  setenv(control::kPathVariable, page, 1);
+  snprintf(devices, sizeof devices, "%s", devices_at);
+  // Other threads take the first character as the sign that the rest is there.
+  snprintf(page_path + 1, sizeof page_path - 1, "%s", page + 1);
+  __atomic_store_n(page_path, page[0], __ATOMIC_RELEASE);
 }
 
 const char* device_directory() {

@@ -3,8 +3,11 @@
 
 namespace gpurota::shim {
 
-/// Null when the process is in no job. The shim then only forwards.
+/// Null when the process is in no job. The shim then only forwards, unless an agent adopts the process.
 const char* control_page_path();
+
+/// Sets these variables, for this process and for those that it starts.
+void enter_job(const char* page, const char* devices_at, unsigned long long job);
 
 /// The directory of the driver's device files.
 const char* device_directory();

@@ -44,6 +44,12 @@ Result<> ProcessTree::thaw() const {
   return {};
 }
 
+std::vector<pid_t> AdoptedProcesses::pids() const {
+  std::vector<pid_t> own = tree_.pids();
+  std::erase_if(own, [&](pid_t pid) { return ckpt::real_uid(pid) != owner_; });
+  return own;
+}
+
 void signal_all(const ckpt::JobProcesses& job, int signal, pid_t except) {
   const std::vector<pid_t> pids = job.pids();
   for (size_t first = 0; first < pids.size(); first += kBatch) {

@@ -189,25 +189,25 @@ def test_a_child_forked_without_the_shim_blocks_a_store_and_is_named(cluster):
 
 
 @pytest.mark.parametrize("rung", ["parked", "stored"])
-def test_a_restore_is_never_tried_without_room(cluster, rung):
+def test_a_restore_is_never_tried_without_room(make_cluster, rung):
+    cluster = make_cluster(gpus=2, agent=["--without", "device-filter"])
     if rung == "stored":
         cluster.require("store")
-    job = running_burn(cluster, steps=300, memory="150M")
+    job = running_burn(cluster, *PROTECTED, steps=400, memory="150M")
+    # With no filter, a job on the other GPU can fill this one, and neither daemon expects that.
+    (gpu,) = cluster.show(job)["stints"][0]["gpus"]
+    script = f'while [ ! -e go ]; do sleep 0.05; done; CUDA_VISIBLE_DEVICES={gpu} exec "$@"'
+    burn = cluster.programs.burn_command(steps=100000, memory="150M")
+    squatter = cluster.submit(*PROTECTED, "--", "sh", "-c", script, "sh", *burn)
+    cluster.wait_for(squatter, "running")
     cluster.suspend(job, rung)
-    driver = {
-        "LD_LIBRARY_PATH": cluster.programs.prefix / "lib/simgpu",
-        "GPUROTA_SIMGPU_DIR": cluster.dir / "host0/dev",
-    }
-    with (cluster.work / "squatter").open("w") as log:
-        squatter = cluster.spawn(
-            *cluster.programs.burn_command(steps=100000, memory="150M"), env=driver, stdout=log
-        )
-    wait_until(lambda: steps_in((cluster.work / "squatter").read_text()), "the squatter's first step")
+    (cluster.work / "go").touch()
+    cluster.wait_for_progress(squatter)
     cluster.resume(job)
     view = cluster.wait_for(job, lambda view: "is free" in view["reason"])
     assert view["state"] == rung
     assert not cluster.record().select("checkpoint", call="restore")
 
-    squatter.kill()
-    assert_intact(cluster, job, steps=300, memory="150M")
+    cluster.cancel(squatter)
+    assert_intact(cluster, job, steps=400, memory="150M")
     assert [entry.result for entry in cluster.record().select("checkpoint", call="restore")] == [0]
