@@ -1,0 +1,5 @@
+add_executable(slices_bench slices_bench.cc ${PROJECT_SOURCE_DIR}/cli/selftest/slice_figures.cc)
+target_link_libraries(slices_bench PRIVATE slicing_test_host)
+target_compile_options(slices_bench PRIVATE -O0)
+set_target_properties(slices_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+add_dependencies(slices_bench gpurota-spin)
