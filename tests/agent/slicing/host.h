@@ -2,7 +2,6 @@
 // Failures are thrown.
 #pragma once
 
-#include <list>
 #include <string>
 #include <vector>
 
