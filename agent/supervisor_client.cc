@@ -32,7 +32,8 @@ Result<Fd> reach_supervisor(const JobDirectory& directory, const std::optional<C
                             Seconds timeout) {
   Result<Fd> connection = Fd();
   const auto settled = [&] {
-    if ((connection = connect_unix(directory.socket()))) return true;
+    connection = connect_unix(directory.socket());
+    if (connection) return true;
     connection = start_supervisor(directory, home);
     return connection || connection.error().os_code != EWOULDBLOCK;
   };
