@@ -13,13 +13,12 @@ using proto::Explanation;
 
 constexpr double kHour = 3600;
 
-Json if_known(bool known, double value) { return known ? Json(value) : Json(); }
-
 Json blocker_json(const proto::Blocker& blocker) {
   return Json::Object{{"id", std::to_string(blocker.job())},
                       {"account", blocker.account()},
                       {"host", blocker.host()},
                       {"gpus", blocker.gpus()},
+                      {"weight", or_null(blocker.weight())},
                       {"protected_until", blocker.protected_until()}};
 }
 
@@ -52,7 +51,7 @@ std::string when(const Explanation& why, double time) {
 }
 
 std::string describe_account(const proto::AccountShare& share) {
-  return fmt::format("{}: entitled to {:.2f} GPUs and holds {}; used {} GPU-hours{}, was owed {}",
+  return fmt::format("{}: entitled to {:.2f} GPUs and holds {:g}; used {} GPU-hours{}, was owed {}",
                      share.account(), share.entitled_gpus(), share.allocated_gpus(), gpu_hours(share.used()),
                      share.has_cap() ? " of a cap of " + gpu_hours(share.cap()) : "",
                      gpu_hours(share.owed()));
@@ -60,7 +59,8 @@ std::string describe_account(const proto::AccountShare& share) {
 
 std::string describe_blocker(const Explanation& why, const proto::Blocker& blocker) {
   const Seconds left(blocker.protected_until() - why.now());
-  return fmt::format("job {} of {}: {} on {}, {}", blocker.job(), blocker.account(),
+  return fmt::format("job {} of {}: {}{} on {}, {}", blocker.job(), blocker.account(),
+                     blocker.weight() != 0 ? fmt::format("{}% of ", blocker.weight()) : "",
                      count_of(blocker.gpus(), "GPU"), blocker.host(),
                      left > Seconds(0) ? "protected for " + format_duration(left) + " more" : "unprotected");
 }
@@ -75,8 +75,8 @@ std::string describe_cost(const Explanation& why) {
 void add_details(const Explanation& why, Table& facts) {
   facts.add({"account", describe_account(why.account())});
   if (why.jobs_ahead() > 0) {
-    facts.add(
-        {"ahead of it", count_of(why.jobs_ahead(), "job") + ", for " + count_of(why.gpus_ahead(), "GPU")});
+    facts.add({"ahead of it", fmt::format("{}, for {:g} GPU{}", count_of(why.jobs_ahead(), "job"),
+                                          why.gpus_ahead(), why.gpus_ahead() == 1 ? "" : "s")});
   }
   for (const proto::Blocker& blocker : why.blockers())
     facts.add({"blocked by", describe_blocker(why, blocker)});

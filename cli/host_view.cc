@@ -17,6 +17,29 @@ Json check_json(const proto::Check& check) {
                       {"remedy", or_null(check.remedy())}};
 }
 
+Json outsider_json(const proto::Outsider& outsider) {
+  return Json::Object{{"gpu", outsider.gpu()},         {"pid", outsider.pid()},
+                      {"uid", outsider.uid()},         {"user", user_of(outsider)},
+                      {"command", outsider.command()}, {"since", or_null(outsider.since())}};
+}
+
+Json use_json(const proto::OutsideUse& use) {
+  return Json::Object{
+      {"uid", use.uid()}, {"user", user_of(use)}, {"held_s", use.held_s()}, {"busy_s", use.busy_s()}};
+}
+
+Json tenants_json(const proto::HostView& host, const proto::Gpu& gpu) {
+  Json::Array tenants;
+  for (const proto::Tenant& tenant : host.tenants()) {
+    if (tenant.gpu() != gpu.uuid()) continue;
+    tenants.emplace_back(Json::Object{{"job", std::to_string(tenant.job())},
+                                      {"user", tenant.user()},
+                                      {"weight", tenant.weight()},
+                                      {"gpu_memory_bytes", tenant.gpu_memory_bytes()}});
+  }
+  return tenants;
+}
+
 Json gpus_json(const proto::HostView& host) {
   Json::Array gpus;
   for (int i = 0; i < host.info().gpus_size(); ++i) {
@@ -27,7 +50,8 @@ Json gpus_json(const proto::HostView& host) {
                                    {"model", gpu.model()},
                                    {"type", gpu.type()},
                                    {"memory_bytes", gpu.memory_bytes()},
-                                   {"job", holder != 0 ? Json(std::to_string(holder)) : Json()}});
+                                   {"job", holder != 0 ? Json(std::to_string(holder)) : Json()},
+                                   {"tenants", tenants_json(host, gpu)}});
   }
   return gpus;
 }
@@ -90,6 +114,9 @@ Json host_json(const proto::HostView& host) {
   Json::Object members{{"name", info.name()},
                        {"state", state_of(host)},
                        {"gpus", gpus_json(host)},
+                       {"observing", info.observing()},
+                       {"outsiders", Json::array_of(host.status().outsiders(), outsider_json)},
+                       {"use", Json::array_of(host.status().use(), use_json)},
                        {"cpus", info.cpus()},
                        {"memory_bytes", info.memory_bytes()},
                        {"driver_version", info.driver_version()},

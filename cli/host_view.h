@@ -11,6 +11,11 @@
 namespace gpurota::cli {
 
 std::string state_of(const proto::HostView& host);
+/// The name, or else the uid, in an `Outsider` or an `OutsideUse`.
+template <class Record>
+std::string user_of(const Record& record) {
+  return record.user().empty() ? std::to_string(record.uid()) : record.user();
+}
 /// The rungs that work, from the cheapest.
 std::vector<std::string_view> rungs_of(const proto::Abilities& abilities);
 /// `2 x NVIDIA H100 80GB HBM3 (80 GiB)`, for each model.

@@ -54,7 +54,7 @@ Result<> read_resources(const Arguments& arguments, proto::JobSpec& spec) {
 
 Result<> read_scheduling(const Arguments& arguments, proto::JobSpec& spec) {
   spec.set_account(arguments.text("--account").value_or(""));
-  const auto job_class = TRY(arguments.choice("--class", {"batch", "debug"}));
+  const auto job_class = TRY(arguments.choice("--class", {"batch", "debug", "serve"}));
   spec.set_job_class(static_cast<proto::JobClass>(job_class.value_or(0)));
   if (const auto window = TRY(arguments.duration("--min-runtime"))) spec.set_min_runtime_s(window->count());
   spec.set_time_limit_s(TRY(arguments.duration("--time", BareNumber::kMinutes)).value_or(Seconds()).count());
@@ -67,6 +67,20 @@ Result<> read_scheduling(const Arguments& arguments, proto::JobSpec& spec) {
   spec.set_on_preempt(static_cast<proto::OnPreempt>(on_preempt.value_or(0)));
   if (const auto signal = TRY(arguments.parsed<int>("--signal", parse_signal))) spec.set_signal(*signal);
   if (const auto grace = TRY(arguments.duration("--grace"))) spec.set_grace_s(grace->count());
+  return {};
+}
+
+/// The leader says which of these go together.
+Result<> read_sharing(const Arguments& arguments, proto::JobSpec& spec) {
+  spec.set_share_gpu(arguments.has("--share-gpu"));
+  if (const auto memory = TRY(arguments.size("--gpu-memory"))) {
+    if (*memory < mebibytes(1))
+      return refuse("--gpu-memory: {} is too little for any GPU program; write a size such as 20G",
+                    format_size(*memory));
+    spec.set_gpu_memory_bytes(memory->count);
+  }
+  if (const auto weight = TRY(arguments.integer("--weight", 1, 100)))
+    spec.set_weight(static_cast<uint32_t>(*weight));
   return {};
 }
 
@@ -144,7 +158,11 @@ std::vector<Option> job_options() {
       {"-t,--time", "LIMIT", "running time over all stints; a bare number is minutes (default: none)"},
       {"-w,--nodelist", "HOST", "run only on this host"},
       {"--min-runtime", "D", "the protected window, up to 8h; 0 is free and unprotected (default for batch)"},
-      {"--class", "batch|debug", "debug is a quick try: up to 2 GPUs and a window of 15m"},
+      {"--class", "batch|debug|serve",
+       "debug is a quick try on up to 2 GPUs; serve shares its GPUs, and goes first on them"},
+      {"--share-gpu", "", "take turns with other such jobs on the same GPUs; needs --gpu-memory"},
+      {"--gpu-memory", "SIZE", "the most that it may have on each GPU (default: no limit)"},
+      {"--weight", "W", "the percent of a shared GPU that it is guaranteed and pays for (default 50)"},
       {"--priority", "N", "orders your own jobs; higher goes first (default 0)"},
       {"--deadline", "WHEN", "when it should have ended: a duration, or YYYY-MM-DD[THH:MM]"},
       {"--on-preempt", "ACTION", "suspend (default), requeue or cancel"},
@@ -171,6 +189,7 @@ Result<proto::JobSpec> read_job_spec(const Arguments& arguments) {
   proto::JobSpec spec = TRY(spec_for(arguments.program()));
   TRY(read_resources(arguments, spec));
   TRY(read_scheduling(arguments, spec));
+  TRY(read_sharing(arguments, spec));
   spec.set_name(arguments.text("--job-name").value_or(""));
   if (const auto output = arguments.text("--output")) spec.set_output(*output);
   TRY(check_program(arguments.program()));

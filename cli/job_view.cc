@@ -34,7 +34,11 @@ Json stint_json(const proto::Stint& stint) {
                       {"released", or_null(stint.released())},
                       {"window_s", stint.window_s()},
                       {"held_s", stint.held_s()},
-                      {"ran_s", stint.ran_s()}};
+                      {"ran_s", stint.ran_s()},
+                      {"weight", or_null(stint.weight())},
+                      {"sliced_s", stint.sliced_s()},
+                      {"busy_s", if_known(stint.has_busy_s(), stint.busy_s())},
+                      {"first_kernel_s", if_known(stint.has_first_kernel_s(), stint.first_kernel_s())}};
 }
 
 Json obstacle_json(const proto::Obstacle& obstacle) {
@@ -44,6 +48,11 @@ Json obstacle_json(const proto::Obstacle& obstacle) {
 std::string resources_of(const proto::JobView& job) {
   const proto::JobSpec& spec = job.spec();
   std::string text = count_of(spec.gpus(), spec.gpu_type().empty() ? "GPU" : spec.gpu_type() + " GPU");
+  if (spec.share_gpu()) text = fmt::format("{}% of {}, shared", spec.weight(), text);
+  if (spec.gpu_memory_bytes() > 0) {
+    text += fmt::format(", {} of GPU memory{}", format_size({spec.gpu_memory_bytes()}),
+                        spec.gpus() > 1 ? " on each" : "");
+  }
   if (spec.has_cpus()) text += fmt::format(", {:g} CPU{}", spec.cpus(), spec.cpus() == 1 ? "" : "s");
   if (spec.has_memory_bytes()) text += fmt::format(", {} of memory", format_size({spec.memory_bytes()}));
   if (!spec.host().empty()) text += ", only on " + spec.host();
@@ -61,15 +70,25 @@ std::string warning_of(const proto::JobSpec& spec) {
                      duration_of(spec.grace_s()));
 }
 
+std::string gpu_time_of(const proto::JobView& job) {
+  const proto::GpuTime& time = job.gpu_time();
+  std::string text = "held " + duration_of(time.held_s());
+  if (job.spec().share_gpu()) text += ", its turn for " + duration_of(time.sliced_s());
+  if (!time.has_busy_s()) return text;
+  return fmt::format("{}, busy {} ({:.0f}%)", text, duration_of(time.busy_s()),
+                     100 * time.busy_s() / time.held_s());
+}
+
 void print_stints(const proto::JobView& job) {
-  Table table({">STINT", "BEGAN", ">RAN", "HOST", "GPUS", "ENDED BY", "REASON"});
+  Table table({">STINT", "BEGAN", ">RAN", ">BUSY", "HOST", "GPUS", "ENDED BY", "REASON"});
   int number = 0;
   for (const proto::Stint& stint : job.stints()) {
     std::vector<std::string> gpus;
     // The first group of a UUID tells a host's GPUs apart.
     for (const std::string& uuid : stint.gpus()) gpus.push_back(uuid.substr(0, uuid.find('-', 4)));
-    table.add({std::to_string(++number), format_time(stint.began()), duration_of(stint.ran_s()), stint.host(),
-               join(gpus, ","), std::string(name_of(stint.ended_by())), stint.reason()});
+    table.add({std::to_string(++number), format_time(stint.began()), duration_of(stint.ran_s()),
+               stint.has_busy_s() ? duration_of(stint.busy_s()) : "", stint.host(), join(gpus, ","),
+               std::string(name_of(stint.ended_by())), stint.reason()});
   }
   print("\n" + table.render());
 }
@@ -78,6 +97,7 @@ void print_stints(const proto::JobView& job) {
 
 Json job_json(const proto::JobView& job) {
   const proto::JobSpec& spec = job.spec();
+  const proto::GpuTime& time = job.gpu_time();
   return Json::Object{{"id", std::to_string(job.id())},
                       {"name", spec.name()},
                       {"user", owner_of(job)},
@@ -92,6 +112,10 @@ Json job_json(const proto::JobView& job) {
                       {"class", class_of(spec)},
                       {"gpus", spec.gpus()},
                       {"gpu_type", or_null(spec.gpu_type())},
+                      {"share_gpu", spec.share_gpu()},
+                      {"gpu_memory_bytes", or_null(spec.gpu_memory_bytes())},
+                      {"weight", or_null(spec.weight())},
+                      {"adopted_pid", if_known(spec.has_adoption(), spec.adoption().pid())},
                       {"cpus", spec.has_cpus() ? Json(spec.cpus()) : Json()},
                       {"memory_bytes", spec.has_memory_bytes() ? Json(spec.memory_bytes()) : Json()},
                       {"required_host", or_null(spec.host())},
@@ -108,6 +132,10 @@ Json job_json(const proto::JobView& job) {
                       {"submitted", job.submitted()},
                       {"ended", or_null(job.ended())},
                       {"ran_s", job.ran_s()},
+                      {"held_s", time.held_s()},
+                      {"sliced_s", time.sliced_s()},
+                      {"busy_s", if_known(time.has_busy_s(), time.busy_s())},
+                      {"first_kernel_s", if_known(time.has_first_kernel_s(), time.first_kernel_s())},
                       {"restart_count", job.restart_count()},
                       {"obstacles", Json::array_of(job.obstacles(), obstacle_json)},
                       {"stints", Json::array_of(job.stints(), stint_json)}};
@@ -122,7 +150,12 @@ std::string class_of(const proto::JobSpec& spec) { return last_word(proto::JobCl
 
 std::string gpus_of(const proto::JobView& job) {
   const proto::JobSpec& spec = job.spec();
-  return fmt::format("{}{}{}", spec.gpu_type(), spec.gpu_type().empty() ? "" : ":", spec.gpus());
+  return fmt::format("{}{}{}{}", spec.gpu_type(), spec.gpu_type().empty() ? "" : ":", spec.gpus(),
+                     spec.share_gpu() ? fmt::format("@{}%", spec.weight()) : "");
+}
+
+std::string exit_code_of(const proto::JobView& job) {
+  return job.has_exit_code() ? std::to_string(job.exit_code()) : "";
 }
 
 std::string describe_state(const proto::JobView& job) {
@@ -142,12 +175,14 @@ void print_job(const proto::JobView& job) {
   add("job", fmt::format("{} ({})", job.id(), spec.name()));
   add("state", std::string(name_of(job.state())) + (job.held() ? ", until `gpurota resume`" : ""));
   add("reason", job.reason());
-  add("exit code", std::to_string(job.exit_code()), job.has_exit_code());
+  add("exit code", exit_code_of(job));
   add("user", owner_of(job));
   add("account", spec.account());
   add("class", class_of(spec));
   add("needs", resources_of(job));
   add("host", job.host());
+  add("adopted", fmt::format("pid {}, which gpurota did not start", spec.adoption().pid()),
+      spec.has_adoption());
   add("window", window_of(job));
   add("on preempt", preemption_of(spec));
   add("warning", warning_of(spec));
@@ -156,11 +191,14 @@ void print_job(const proto::JobView& job) {
   add("submitted", format_time(job.submitted()));
   add("ended", format_time(job.ended()), job.ended() != 0);
   add("ran", duration_of(job.ran_s()));
+  add("GPU time", gpu_time_of(job), job.gpu_time().held_s() > 0);
+  add("first kernel", "after " + duration_of(job.gpu_time().first_kernel_s()),
+      job.gpu_time().has_first_kernel_s());
   add("time limit", duration_of(spec.time_limit_s()), spec.time_limit_s() != 0);
   add("restarts", std::to_string(job.restart_count()), job.restart_count() != 0);
   add("command", shell_words({spec.argv().begin(), spec.argv().end()}));
   add("directory", spec.directory());
-  add("log", spec.output());
+  add("log", spec.output(), !spec.has_adoption());
   for (const proto::Obstacle& obstacle : job.obstacles()) {
     add("obstacle", fmt::format("cannot be {}: {}", name_of(obstacle.rung()), obstacle.cause()));
   }
@@ -172,7 +210,8 @@ int report_end(const proto::JobView& job) {
   if (job.state() != proto::STATE_COMPLETED) print_hint(describe_state(job));
   if (job.state() == proto::STATE_CANCELLED) return proto::kExitCancelled;
   if (job.state() == proto::STATE_TIMEOUT) return proto::kExitTimeLimit;
-  return job.has_exit_code() ? job.exit_code() : proto::kExitOwnFailure;
+  if (job.has_exit_code()) return job.exit_code();
+  return job.state() == proto::STATE_COMPLETED ? 0 : proto::kExitOwnFailure;
 }
 
 }  // namespace gpurota::cli

@@ -14,8 +14,10 @@ Json job_json(const proto::JobView& job);
 std::string owner_of(const proto::JobView& job);
 /// As typed after --class.
 std::string class_of(const proto::JobSpec& spec);
-/// As typed after -G: `2`, `h100:4`.
+/// As typed after -G, with the weight of a job that shares them: `2`, `h100:4`, `1@30%`.
 std::string gpus_of(const proto::JobView& job);
+/// Empty if it has none.
+std::string exit_code_of(const proto::JobView& job);
 /// `job 7 is parked: suspended by its owner`.
 std::string describe_state(const proto::JobView& job);
 

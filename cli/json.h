@@ -68,4 +68,6 @@ Json or_null(const T& value) {
   return value == T{} ? Json() : Json(value);
 }
 
+inline Json if_known(bool known, Json value) { return known ? std::move(value) : Json(); }
+
 }  // namespace gpurota::cli

@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::string_view kCsvHeader =
     "job,submit_s,account,user,class,gpus,min_runtime_s,duration_s,suspend_s,resume_s,"
-    "name,state,exit_code,gpu_type,cpus,memory,priority,began_s,ended_s,gpu_seconds,charged_gpu_seconds\n";
+    "name,state,exit_code,gpu_type,cpus,memory,priority,began_s,ended_s,gpu_seconds,charged_gpu_seconds,"
+    "weight,gpu_memory,held_s,busy_s,first_kernel_s\n";
 
 /// A cell that is neither split by a reader, run by a spreadsheet nor obeyed by a terminal.
 std::string csv_text(std::string_view typed) {
@@ -30,27 +31,34 @@ std::string csv_seconds(double seconds) { return fmt::format("{:.3f}", seconds);
 std::string csv_row(const proto::EndedJob& ended) {
   const proto::JobView& job = ended.job();
   const proto::JobSpec& spec = job.spec();
-  const std::vector<std::string> cells{std::to_string(job.id()),
-                                       csv_seconds(job.submitted()),
-                                       csv_text(spec.account()),
-                                       csv_text(owner_of(job)),
-                                       class_of(spec),
-                                       std::to_string(spec.gpus()),
-                                       fmt::format("{}", spec.min_runtime_s()),
-                                       csv_seconds(job.ran_s()),
-                                       csv_seconds(ended.suspend_s()),
-                                       csv_seconds(ended.resume_s()),
-                                       csv_text(spec.name()),
-                                       std::string(proto::name_of(job.state())),
-                                       std::to_string(job.exit_code()),
-                                       csv_text(spec.gpu_type()),
-                                       spec.has_cpus() ? fmt::format("{}", spec.cpus()) : "",
-                                       spec.has_memory_bytes() ? std::to_string(spec.memory_bytes()) : "",
-                                       std::to_string(spec.priority()),
-                                       ended.began() != 0 ? csv_seconds(ended.began()) : "",
-                                       csv_seconds(job.ended()),
-                                       csv_seconds(ended.gpu_seconds()),
-                                       csv_seconds(ended.charged_gpu_seconds())};
+  const proto::GpuTime& time = job.gpu_time();
+  const std::vector<std::string> cells{
+      std::to_string(job.id()),
+      csv_seconds(job.submitted()),
+      csv_text(spec.account()),
+      csv_text(owner_of(job)),
+      class_of(spec),
+      std::to_string(spec.gpus()),
+      fmt::format("{}", spec.min_runtime_s()),
+      csv_seconds(job.ran_s()),
+      csv_seconds(ended.suspend_s()),
+      csv_seconds(ended.resume_s()),
+      csv_text(spec.name()),
+      std::string(proto::name_of(job.state())),
+      exit_code_of(job),
+      csv_text(spec.gpu_type()),
+      spec.has_cpus() ? fmt::format("{}", spec.cpus()) : "",
+      spec.has_memory_bytes() ? std::to_string(spec.memory_bytes()) : "",
+      std::to_string(spec.priority()),
+      ended.began() != 0 ? csv_seconds(ended.began()) : "",
+      csv_seconds(job.ended()),
+      csv_seconds(ended.gpu_seconds()),
+      csv_seconds(ended.charged_gpu_seconds()),
+      spec.share_gpu() ? std::to_string(spec.weight()) : "",
+      spec.gpu_memory_bytes() > 0 ? std::to_string(spec.gpu_memory_bytes()) : "",
+      csv_seconds(time.held_s()),
+      time.has_busy_s() ? csv_seconds(time.busy_s()) : "",
+      time.has_first_kernel_s() ? csv_seconds(time.first_kernel_s()) : ""};
   return join(cells, ",") + "\n";
 }
 
@@ -71,10 +79,11 @@ std::vector<std::string> table_row(const proto::EndedJob& ended) {
           owner_of(job),
           job.spec().account(),
           std::string(proto::name_of(job.state())),
-          std::to_string(job.exit_code()),
+          exit_code_of(job),
           gpus_of(job),
           ended.began() != 0 ? format_duration(Seconds(ended.began() - job.submitted())) : "",
           format_duration(Seconds(job.ran_s())),
+          job.gpu_time().has_busy_s() ? format_duration(Seconds(job.gpu_time().busy_s())) : "",
           gpu_hours(ended.charged_gpu_seconds()),
           format_time(job.ended())};
 }
@@ -93,8 +102,8 @@ Result<int> history(const Arguments& arguments) {
   Client client = TRY(Client::connect());
   std::string csv(kCsvHeader);
   Json::Array items;
-  Table table({">JOB", "NAME", "USER", "ACCOUNT", "STATE", ">EXIT", ">GPUS", ">WAITED", ">RAN", ">GPU-HOURS",
-               "ENDED"});
+  Table table({">JOB", "NAME", "USER", "ACCOUNT", "STATE", ">EXIT", ">GPUS", ">WAITED", ">RAN", ">BUSY",
+               ">GPU-HOURS", "ENDED"});
   do {
     const proto::History page = TRY(client.ask(request, proto::Response::kHistory)).history();
     for (const proto::EndedJob& ended : page.jobs()) {

@@ -4,12 +4,15 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <map>
+#include <set>
 
 #include "base/install.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/explanation_view.h"
 #include "cli/host_view.h"
 #include "cli/output.h"
 #include "proto/framing.h"
@@ -20,22 +23,94 @@ namespace {
 
 constexpr Seconds kDiagnosisTime{180};
 
+int gpus_in_use(const proto::HostView& host) {
+  std::set<std::string> used;
+  for (int i = 0; i < std::min(host.holders_size(), host.info().gpus_size()); ++i) {
+    if (host.holders(i) != 0) used.insert(host.info().gpus(i).uuid());
+  }
+  for (const proto::Outsider& outsider : host.status().outsiders()) used.insert(outsider.gpu());
+  return static_cast<int>(used.size());
+}
+
+void print_hosts(const proto::HostList& list) {
+  Table table({"HOST", "STATE", ">IN USE", ">CPUS", ">MEMORY", "DRIVER", "RUNGS", "GPUS"});
+  for (const proto::HostView& host : list.hosts()) {
+    const proto::HostInfo& info = host.info();
+    table.add({info.name(),
+               info.observing() && host.state() == proto::HOST_READY ? "observing" : state_of(host),
+               fmt::format("{}/{}", gpus_in_use(host), info.gpus_size()), fmt::format("{:g}", info.cpus()),
+               format_size({info.memory_bytes()}), info.driver_version(),
+               join(rungs_of(info.diagnosis().abilities()), ","), describe_gpus(info)});
+  }
+  table.print();
+}
+
+using Rows = std::vector<std::vector<std::string>>;
+
+void print_if_any(std::vector<std::string> headings, const Rows& rows) {
+  if (rows.empty()) return;
+  Table table(std::move(headings));
+  for (const auto& row : rows) table.add(row);
+  print("\n" + table.render());
+}
+
+std::string label_of(const proto::HostView& host, const proto::Gpu& gpu) {
+  return fmt::format("{}:{}", host.info().name(), gpu.index());
+}
+
+void print_tenants(const proto::HostList& list) {
+  Rows rows;
+  for (const proto::HostView& host : list.hosts()) {
+    for (const proto::Gpu& gpu : host.info().gpus()) {
+      for (const proto::Tenant& tenant : host.tenants()) {
+        if (tenant.gpu() != gpu.uuid()) continue;
+        rows.push_back({label_of(host, gpu), std::to_string(tenant.job()), tenant.user(),
+                        fmt::format("{}%", tenant.weight()), format_size({tenant.gpu_memory_bytes()})});
+      }
+    }
+  }
+  print_if_any({"SHARED GPU", ">JOB", "USER", ">WEIGHT", ">GPU MEMORY"}, rows);
+}
+
+void print_outsiders(const proto::HostList& list) {
+  Rows rows;
+  for (const proto::HostView& host : list.hosts()) {
+    for (const proto::Gpu& gpu : host.info().gpus()) {
+      for (const proto::Outsider& outsider : host.status().outsiders()) {
+        if (outsider.gpu() != gpu.uuid()) continue;
+        rows.push_back({label_of(host, gpu), std::to_string(outsider.pid()), user_of(outsider),
+                        format_time(outsider.since()), outsider.command()});
+      }
+    }
+  }
+  print_if_any({"OUTSIDER ON", ">PID", "USER", "SINCE", "COMMAND"}, rows);
+}
+
+void print_outside_use(const proto::HostList& list) {
+  std::map<std::string, std::pair<double, double>> by_user;
+  for (const proto::HostView& host : list.hosts()) {
+    for (const proto::OutsideUse& use : host.status().use()) {
+      auto& [held, busy] = by_user[user_of(use)];
+      held += use.held_s();
+      busy += use.busy_s();
+    }
+  }
+  Rows rows;
+  for (const auto& [user, seconds] : by_user)
+    rows.push_back({user, gpu_hours(seconds.first), gpu_hours(seconds.second)});
+  print_if_any({"USER OUTSIDE JOBS", ">GPU-HOURS HELD", ">GPU-HOURS BUSY"}, rows);
+}
+
 Result<int> hosts(const Arguments& arguments) {
   const proto::HostList list = TRY(TRY(Client::connect()).hosts());
   if (arguments.has("--json")) {
     print_items(Json::array_of(list.hosts(), host_json));
     return 0;
   }
-  Table table({"HOST", "STATE", ">IN USE", ">CPUS", ">MEMORY", "DRIVER", "RUNGS", "GPUS"});
-  for (const proto::HostView& host : list.hosts()) {
-    const proto::HostInfo& info = host.info();
-    const auto idle = std::count(host.holders().begin(), host.holders().end(), 0);
-    table.add({info.name(), state_of(host),
-               fmt::format("{}/{}", host.holders_size() - idle, info.gpus_size()),
-               fmt::format("{:g}", info.cpus()), format_size({info.memory_bytes()}), info.driver_version(),
-               join(rungs_of(info.diagnosis().abilities()), ","), describe_gpus(info)});
-  }
-  table.print();
+  print_hosts(list);
+  print_tenants(list);
+  print_outsiders(list);
+  print_outside_use(list);
   return 0;
 }
 
@@ -103,7 +178,7 @@ Result<int> doctor(const Arguments& arguments) {
 }  // namespace
 
 Command hosts_command() {
-  return {"hosts", "list the hosts, their GPUs and their rungs", {kJsonOption}, hosts};
+  return {"hosts", "list the hosts, their GPUs and rungs, and who uses them", {kJsonOption}, hosts};
 }
 
 Command doctor_command() {

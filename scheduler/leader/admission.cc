@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <utility>
 
 #include "base/text.h"
 #include "proto/names.h"
@@ -16,8 +17,10 @@ using proto::JobSpec;
 using Hosts = std::vector<const proto::HostInfo*>;
 
 constexpr Seconds kLongestWindow{8 * 3600};
+constexpr Seconds kDefaultWindow{15 * 60};
 constexpr Seconds kDebugWindow{15 * 60};
 constexpr uint32_t kMostDebugGpus = 2;
+constexpr uint32_t kDefaultWeight = 50;
 constexpr Seconds kLongestGrace{3600};
 constexpr size_t kMostLiveJobs = 250000;
 constexpr size_t kLongestName = 1024;
@@ -83,6 +86,32 @@ Result<> check_values(const JobSpec& spec) {
   return {};
 }
 
+Result<> check_sharing(const JobSpec& spec) {
+  const char* weight = spec.has_adoption() ? "GPUROTA_WEIGHT" : "--weight";
+  if (!spec.share_gpu()) {
+    if (!spec.has_weight()) return {};
+    return fail("{} is for a job that shares its GPUs; add {}, or leave it out", weight,
+                spec.has_adoption() ? "GPUROTA_GPU_MEMORY" : "--share-gpu and --gpu-memory SIZE");
+  }
+  if (spec.weight() < 1 || spec.weight() > 100) {
+    return fail("{} is a percent of a GPU, from 1 to 100, not {}", weight, spec.weight());
+  }
+  if (spec.gpu_memory_bytes() > 0) return {};
+  return fail("{} needs --gpu-memory SIZE: the most that the job may have on each GPU that it shares",
+              spec.job_class() == proto::CLASS_SERVE ? "--class serve" : "--share-gpu");
+}
+
+Result<> check_adoption(const State& state, const JobSpec& spec) {
+  const auto host = state.hosts.find(spec.host());
+  if (host == state.hosts.end()) return fail("an adopted process must name its host");
+  const auto& named = spec.adoption().gpus();
+  const auto& gpus = host->second.info.gpus();
+  const auto known = std::count_if(gpus.begin(), gpus.end(),
+                                   [&](const proto::Gpu& gpu) { return names_gpu(spec, gpu.uuid()); });
+  if (named.empty() || (known == named.size() && std::cmp_equal(known, spec.gpus()))) return {};
+  return fail("the process must name {} different GPUs of {}, or none", spec.gpus(), spec.host());
+}
+
 Result<std::string> choose_account(const Budgets& budgets, const std::string& asked, const Person& person) {
   if (asked.empty()) {
     const auto own = accounts_of(budgets, person);
@@ -120,6 +149,11 @@ Result<Hosts> permitted_hosts(const State& state, const JobSpec& spec) {
     return fail("there is no host {}; the nearest is '{}'", in_quotes(spec.host()),
                 nearest(spec.host(), names));
   }
+  std::erase_if(hosts, [](const auto* host) { return host->observing(); });
+  if (hosts.empty()) {
+    return fail("{} only observes, and takes no jobs; an operator can change the mode of {} agent",
+                spec.host().empty() ? "every host" : spec.host(), spec.host().empty() ? "an" : "its");
+  }
   const proto::HostInfo& first = *hosts.front();
   std::erase_if(hosts, [&](const auto* host) {
     return host->agent_uid() != 0 && host->agent_uid() != spec.owner().uid();
@@ -131,9 +165,18 @@ Result<Hosts> permitted_hosts(const State& state, const JobSpec& spec) {
 }
 
 uint32_t matching_gpus(const proto::HostInfo& host, const JobSpec& spec) {
-  return std::count_if(host.gpus().begin(), host.gpus().end(), [&](const proto::Gpu& gpu) {
-    return spec.gpu_type().empty() || is_gpu_type(type_of(gpu), spec.gpu_type());
-  });
+  return std::count_if(host.gpus().begin(), host.gpus().end(),
+                       [&](const proto::Gpu& gpu) { return is_asked_for(gpu, spec); });
+}
+
+/// The most memory that a job could have on each of its GPUs, on a host that has enough of them.
+Bytes most_gpu_memory(const proto::HostInfo& host, const JobSpec& spec) {
+  std::vector<uint64_t> sizes;
+  for (const proto::Gpu& gpu : host.gpus()) {
+    if (is_asked_for(gpu, spec)) sizes.push_back(gpu.memory_bytes());
+  }
+  std::sort(sizes.rbegin(), sizes.rend());
+  return {sizes.at(spec.gpus() - 1)};
 }
 
 /// Drops the hosts that have less than `needed`. If that would drop all, returns the most that one has.
@@ -165,6 +208,12 @@ Result<> check_fit(const State& state, const JobSpec& spec) {
     return fail("the job asks for {} GPUs, but {} {}{}, and a job cannot span hosts", spec.gpus(),
                 spec.host().empty() ? "no host has more than" : spec.host() + " has", *most,
                 spec.gpu_type().empty() ? "" : " of that type");
+  }
+  const Bytes gpu_memory{spec.gpu_memory_bytes()};
+  if (const auto most =
+          narrow(hosts, gpu_memory, [&](const auto& host) { return most_gpu_memory(host, spec); })) {
+    return fail("the job asks for {} of GPU memory, but the GPUs that it could use have at most {} each",
+                format_size(gpu_memory), format_size(*most));
   }
   const std::string limit =
       spec.host().empty() ? "no host with its GPUs has more than" : spec.host() + " has";
@@ -201,8 +250,10 @@ void fill_defaults(JobSpec& spec) {
   if (spec.name().empty()) spec.set_name(std::string(base_name(spec.argv(0)).substr(0, kLongestName)));
   if (!spec.has_gpus()) spec.set_gpus(1);
   if (!spec.has_signal()) spec.set_signal(SIGTERM);
+  if (spec.job_class() == proto::CLASS_SERVE) spec.set_share_gpu(true);
+  if (spec.share_gpu() && !spec.has_weight()) spec.set_weight(kDefaultWeight);
   if (!spec.has_min_runtime_s()) {
-    spec.set_min_runtime_s(spec.job_class() == proto::CLASS_BATCH ? 0 : kDebugWindow.count());
+    spec.set_min_runtime_s(spec.job_class() == proto::CLASS_BATCH ? 0 : kDefaultWindow.count());
   }
   if (!spec.has_grace_s()) {
     spec.set_grace_s((spec.min_runtime_s() > 0 ? proto::kDefaultGrace : proto::kUnallocatedGrace).count());
@@ -231,9 +282,11 @@ Result<Admitted> admit(const State& state, const proto::User& caller, const JobS
   *spec.mutable_owner() = caller;
   fill_defaults(spec);
   TRY(check_values(spec));
+  TRY(check_sharing(spec));
+  if (spec.has_adoption()) TRY(check_adoption(state, spec));
   spec.set_account(TRY(choose_account(state.budgets, asked.account(), person_of(caller))));
   TRY(check_fit(state, spec));
-  spec.set_output(TRY(output_path(spec, job.id())));
+  spec.set_output(spec.has_adoption() ? "/dev/null" : TRY(output_path(spec, job.id())));
 
   if (spec.min_runtime_s() == 0 && Seconds(spec.grace_s()) > proto::kUnallocatedGrace) {
     spec.set_grace_s(proto::kUnallocatedGrace.count());

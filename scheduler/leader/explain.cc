@@ -9,6 +9,8 @@
 namespace gpurota::leader {
 namespace {
 
+constexpr size_t kMostOutsidersNamed = 3;
+
 proto::AccountShare share_view(const State& state, const policy::AccountFigures& figures) {
   proto::AccountShare view;
   view.set_account(figures.account);
@@ -31,6 +33,34 @@ proto::AccountShare share_view(const State& state, const policy::AccountFigures&
 
 bool is_known(const std::optional<policy::Time>& time) { return time && *time != policy::kNever; }
 
+/// The policy knows only that such GPUs and hosts are out of service.
+void add_host_troubles(const State& state, const proto::JobSpec& spec, const std::string& only_host,
+                       proto::Explanation& view) {
+  size_t outsiders = 0;
+  for (const auto& [name, host] : state.hosts) {
+    if (!only_host.empty() && only_host != name) continue;
+    if (host.info.observing()) {
+      if (!only_host.empty())
+        *view.mutable_reason() += fmt::format("; {} only observes, and takes no jobs", name);
+      continue;
+    }
+    for (const proto::Outsider& outsider : host.status.outsiders()) {
+      for (const proto::Gpu& gpu : host.info.gpus()) {
+        if (gpu.uuid() != outsider.gpu() || !is_asked_for(gpu, spec) || ++outsiders > kMostOutsidersNamed)
+          continue;
+        *view.mutable_reason() +=
+            fmt::format("; GPU {} of {} is taken by pid {} ({}, of {}), which is outside any job",
+                        gpu.index(), name, outsider.pid(), outsider.command(),
+                        outsider.user().empty() ? std::to_string(outsider.uid()) : outsider.user());
+      }
+    }
+  }
+  if (outsiders > kMostOutsidersNamed)
+    *view.mutable_reason() += fmt::format("; and {} more like it", outsiders - kMostOutsidersNamed);
+  if (outsiders > 0)
+    view.add_remedies("a GPU takes jobs again once its outsiders have ended: see gpurota hosts");
+}
+
 proto::Explanation explanation_view(const State& state, const Job& job, const policy::Explanation& said) {
   proto::Explanation view;
   view.set_state(job.state());
@@ -47,6 +77,7 @@ proto::Explanation explanation_view(const State& state, const Job& job, const po
     shown.set_account(blocker.account);
     shown.set_host(blocker.host);
     shown.set_gpus(blocker.gpus);
+    shown.set_weight(state.jobs.at(blocker.job).spec().weight());
     shown.set_protected_until(state.to_wall(blocker.protected_until));
   }
   view.set_now(state.wall);
@@ -58,6 +89,9 @@ proto::Explanation explanation_view(const State& state, const Job& job, const po
   view.set_window_cost(said.window_cost);
   if (said.limit_cost) view.set_limit_cost(*said.limit_cost);
   for (const std::string& remedy : said.remedies) view.add_remedies(remedy);
+  if (said.stage == policy::Stage::kPlacement || said.stage == policy::Stage::kBudget) {
+    add_host_troubles(state, job.spec(), job.on_host() ? job.host() : job.spec().host(), view);
+  }
   return view;
 }
 
@@ -66,8 +100,9 @@ void overrule(const Job& job, const Standing& standing, proto::Explanation& view
   view.set_reason(standing.reason);
   view.clear_remedies();
   if (standing.stage == "ended") {
-    view.set_reason(fmt::format("it has ended ({}, exit code {}){}{}", proto::name_of(job.state()),
-                                job.exit_code(), standing.reason.empty() ? "" : ": ", standing.reason));
+    const std::string code = job.has_exit_code() ? fmt::format(", exit code {}", job.exit_code()) : "";
+    view.set_reason(fmt::format("it has ended ({}{}){}{}", proto::name_of(job.state()), code,
+                                standing.reason.empty() ? "" : ": ", standing.reason));
   } else if (standing.stage == "unreachable") {
     if (job.has_holding()) view.set_state(proto::STATE_UNKNOWN);
     view.clear_earliest_start();

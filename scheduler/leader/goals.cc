@@ -113,11 +113,11 @@ void cancel_job(State& state, Job& job, const std::string& reason) {
   steer(state, job);
 }
 
-void end_job(State& state, Job& job, proto::JobState end, int exit_code) {
+void end_job(State& state, Job& job, proto::JobState end, std::optional<int> exit_code) {
   const JobId id = job.id();
   log::debug("job {} has ended: {}", id, proto::name_of(end));
   job.set_state(end);
-  job.set_exit_code(exit_code);
+  if (exit_code) job.set_exit_code(*exit_code);
   if (job.ended() == 0) job.set_ended(state.wall);
   job.clear_holding();
   job.clear_hold();

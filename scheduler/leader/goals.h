@@ -1,6 +1,7 @@
 // Telling agents what each job should be doing, and telling clients when it is.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "scheduler/leader/state.h"
@@ -27,6 +28,6 @@ void leave_host(State& state, Job& job);
 
 /// After these two, `job` may be gone from memory.
 void cancel_job(State& state, Job& job, const std::string& reason);
-void end_job(State& state, Job& job, proto::JobState end, int exit_code);
+void end_job(State& state, Job& job, proto::JobState end, std::optional<int> exit_code);
 
 }  // namespace gpurota::leader

@@ -59,6 +59,16 @@ bool matches(const Job& job, const proto::ListHistory& filter) {
          job.ended() >= filter.since();
 }
 
+proto::Tenant tenant_view(const Job& job, const std::string& gpu) {
+  proto::Tenant tenant;
+  tenant.set_gpu(gpu);
+  tenant.set_job(job.id());
+  tenant.set_user(user_name(job.spec().owner()));
+  tenant.set_weight(job.spec().weight());
+  tenant.set_gpu_memory_bytes(job.spec().gpu_memory_bytes());
+  return tenant;
+}
+
 proto::EndedJob ended_view(State& state, const Job& job, bool with_stints) {
   proto::EndedJob ended;
   *ended.mutable_job() = with_stints ? full_view(state, job) : brief_view(state, job, {});
@@ -85,6 +95,7 @@ Result<> submit(State& state, Ticket ticket, const proto::User& caller, const pr
   const Job& job = state.jobs[state.last_job_id] = std::move(admitted.job);
   state.ledger.add_job(job, secrets, request.token());
   state.policy->add_job(policy_spec(state, job), state.now);
+  if (is_adopted(job)) state.policy->set_suspension(job.id(), suspension_of(state, job), state.now);
   state.policy_has_news = true;
   answer_submitted(state, ticket, job, admitted.notes);
   return {};
@@ -175,12 +186,16 @@ Result<> list_hosts(State& state, Ticket ticket) {
   for (const auto& [name, host] : state.hosts) {
     proto::HostView& view = *list.add_hosts();
     *view.mutable_info() = host.info;
+    *view.mutable_status() = host.status;
     view.set_state(host.connection != 0 ? proto::HOST_READY : proto::HOST_UNREACHABLE);
     std::map<std::string_view, JobId> holders;
     for (const JobId id : host.jobs) {
       const Job& job = state.jobs.at(id);
       if (!job.has_holding()) continue;
-      for (const std::string& uuid : job.assignment().gpus()) holders[uuid] = id;
+      for (const std::string& uuid : job.assignment().gpus()) {
+        holders.emplace(uuid, id);
+        if (job.spec().share_gpu()) *view.add_tenants() = tenant_view(job, uuid);
+      }
     }
     for (const proto::Gpu& gpu : host.info.gpus()) view.add_holders(holders[gpu.uuid()]);
   }

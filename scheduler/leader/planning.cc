@@ -26,6 +26,12 @@ policy::HostGpus positions_of(const Host& host, const Uuids& uuids) {
   return found;
 }
 
+bool has_outsider(const Host& host, const std::string& uuid) {
+  const auto& outsiders = host.status.outsiders();
+  return std::any_of(outsiders.begin(), outsiders.end(),
+                     [&](const proto::Outsider& outsider) { return outsider.gpu() == uuid; });
+}
+
 void list_gpus(const State& state, Host& host) {
   host.uuids.clear();
   host.gpus.clear();
@@ -121,6 +127,16 @@ std::string type_of(const proto::Gpu& gpu) {
   return is_gpu_type(gpu.model(), gpu.type()) ? gpu.model() : gpu.type() + " " + gpu.model();
 }
 
+bool names_gpu(const proto::JobSpec& spec, const std::string& uuid) {
+  const Uuids& named = spec.adoption().gpus();
+  return std::find(named.begin(), named.end(), uuid) != named.end();
+}
+
+bool is_asked_for(const proto::Gpu& gpu, const proto::JobSpec& spec) {
+  if (!spec.adoption().gpus().empty() && !names_gpu(spec, gpu.uuid())) return false;
+  return spec.gpu_type().empty() || is_gpu_type(type_of(gpu), spec.gpu_type());
+}
+
 policy::JobSpec policy_spec(const State& state, const Job& job) {
   const proto::JobSpec& spec = job.spec();
   policy::JobSpec result{.id = job.id(),
@@ -144,10 +160,15 @@ policy::JobSpec policy_spec(const State& state, const Job& job) {
 }
 
 std::optional<policy::Suspension> suspension_of(const State& state, const Job& job) {
+  // A process that names its GPUs is tied to them from the start.
+  if (const Uuids& named = job.spec().adoption().gpus(); !named.empty()) {
+    return policy::Suspension{positions_of(state.hosts.at(job.spec().host()), named), true};
+  }
   if (!job.on_host() || job.state() == proto::STATE_PENDING) return std::nullopt;
   // It keeps no memory as far as the policy knows: the agent stores parked jobs when memory runs short.
   const Uuids& former = job.former_gpus().empty() ? job.last_stint().gpus() : job.former_gpus();
-  return policy::Suspension{positions_of(state.hosts.at(job.host()), former), job.bound_to_gpus()};
+  return policy::Suspension{positions_of(state.hosts.at(job.host()), former),
+                            job.bound_to_gpus() || is_adopted(job)};
 }
 
 std::vector<policy::UsageRecord> charges_of(const Job& job, policy::Time acquired, Seconds held) {
@@ -171,11 +192,15 @@ void tell_hold(State& state, const Job& job) {
 }
 
 void tell_host(State& state, const Host& host) {
+  std::vector<policy::GpuSpec> gpus = host.gpus;
+  for (size_t position = 0; position < gpus.size(); ++position) {
+    if (has_outsider(host, host.uuids[position])) gpus[position].available = false;
+  }
   state.policy->set_host({.name = host.info.name(),
-                          .gpus = host.gpus,
+                          .gpus = std::move(gpus),
                           .cpus = host.info.cpus(),
                           .memory = {host.info.memory_bytes()},
-                          .open = host.connection != 0},
+                          .open = host.connection != 0 && !host.info.observing()},
                          state.now);
   state.policy_has_news = true;
 }
@@ -186,12 +211,18 @@ void tell_budgets(State& state) {
   state.policy_has_news = true;
 }
 
-void update_host(State& state, Host& host, const proto::HostInfo& info) {
+void update_host(State& state, Host& host, const proto::Hello& hello) {
   const std::vector<std::string> before = host.uuids;
-  host.info = info;
+  host.info = hello.host();
+  host.status = hello.status();
   list_gpus(state, host);
   // The policy knows a GPU by its position, so jobs must be told their new ones.
-  if (host.uuids != before && !host.jobs.empty()) return rebuild_policy(state);
+  if (host.uuids != before && (!before.empty() || !host.jobs.empty())) return rebuild_policy(state);
+  tell_host(state, host);
+}
+
+void update_status(State& state, Host& host, const proto::HostStatus& status) {
+  host.status = status;
   tell_host(state, host);
 }
 

@@ -11,6 +11,10 @@ namespace gpurota::leader {
 
 /// What jobs and charge rates are matched against.
 std::string type_of(const proto::Gpu& gpu);
+/// Whether an adopted job must have this very GPU.
+bool names_gpu(const proto::JobSpec& spec, const std::string& uuid);
+/// Whether the job's type, and the GPUs that it names if any, allow this one.
+bool is_asked_for(const proto::Gpu& gpu, const proto::JobSpec& spec);
 
 policy::JobSpec policy_spec(const State& state, const Job& job);
 std::optional<policy::Suspension> suspension_of(const State& state, const Job& job);
@@ -22,7 +26,8 @@ void tell_hold(State& state, const Job& job);
 void tell_host(State& state, const Host& host);
 void tell_budgets(State& state);
 /// Takes what a host says of itself on a new connection.
-void update_host(State& state, Host& host, const proto::HostInfo& info);
+void update_host(State& state, Host& host, const proto::Hello& hello);
+void update_status(State& state, Host& host, const proto::HostStatus& status);
 
 /// Makes a new policy from the ledger and the records in memory.
 void rebuild_policy(State& state);

@@ -1,12 +1,13 @@
 #include "scheduler/leader/reports.h"
 
 #include <algorithm>
-#include <cmath>
+#include <chrono>
 
 #include "base/log.h"
 #include "proto/names.h"
 #include "scheduler/leader/goals.h"
 #include "scheduler/leader/planning.h"
+#include "scheduler/leader/stints.h"
 
 namespace gpurota::leader {
 namespace {
@@ -22,12 +23,6 @@ constexpr uint32_t kFailuresUntilHeld = 8;
 constexpr Seconds kHealthyRun{600};
 constexpr Seconds kYieldRetry{5};
 constexpr Seconds kHopelessYieldRetry{60};
-constexpr double kLongestDuration = 1e10;
-
-/// A reported duration, made safe to calculate with.
-Seconds duration(double seconds) {
-  return Seconds(std::isfinite(seconds) ? std::clamp(seconds, 0.0, kLongestDuration) : 0);
-}
 
 /// The two wall times may straddle a step of the clock. The stint's own durations limit the harm.
 Seconds switching_cost(const Stint& stint, double from, double to) {
@@ -66,6 +61,7 @@ void take_ended_stint(State& state, Job& job, const Stint& stint) {
                                 (usage.to - usage.from).count() * usage.gpus * rate);
   }
   job.set_gpu_seconds(job.gpu_seconds() + held.count() * job.spec().gpus());
+  *job.mutable_gpu_time() = gpu_time_with(job, stint);
   job.set_ended_stints_ran_s(job.ended_stints_ran_s() + duration(stint.ran_s()).count());
   if (job.first_began() == 0) job.set_first_began(stint.began());
   job.set_resume_cost_s(switching_cost(stint, stint.acquired(), stint.began()).count());
@@ -203,23 +199,28 @@ void take_standing(State& state, Job& job, const JobReport& report) {
     state.policy->set_suspension(job.id(), suspension_of(state, job), state.now);
 }
 
-int exit_code_of(const JobReport& report) {
+std::optional<int> exit_code_of(const Job& job, const JobReport& report) {
   if (report.state() == proto::STATE_CANCELLED) return proto::kExitCancelled;
   if (report.state() == proto::STATE_TIMEOUT) return proto::kExitTimeLimit;
   if (report.has_exit_code()) return report.exit_code();
-  return report.state() == proto::STATE_COMPLETED ? 0 : proto::kExitOwnFailure;
+  if (report.state() != proto::STATE_COMPLETED) return proto::kExitOwnFailure;
+  return is_adopted(job) ? std::nullopt : std::optional(0);
 }
 
 void finish(State& state, Job& job, const JobReport& report) {
   check_policy_charge(state, job);
   if (job.has_holding() && stint_is_recorded(job)) job.set_ended(job.last_stint().released());
-  end_job(state, job, report.state(), exit_code_of(report));
+  end_job(state, job, report.state(), exit_code_of(job, report));
 }
 
 /// The job has nothing left on its host, so it may start anywhere.
 void requeue(State& state, Job& job) {
   leave_host(state, job);
   if (job.cancelled()) return cancel_job(state, job, job.asked_reason());
+  if (is_adopted(job) && job.has_last_stint()) {
+    job.set_reason(fmt::format("{}; an adopted process cannot be started again", job.reason()));
+    return end_job(state, job, proto::STATE_FAILED, proto::kExitOwnFailure);
+  }
   steer(state, job);
 }
 
@@ -230,7 +231,7 @@ void lose(State& state, Job& job) {
   job.set_reason(reason);
   abandon_stint(state, job, reason);
   if (job.has_holding()) release(state, job);
-  state.policy->set_suspension(job.id(), std::nullopt, state.now);
+  state.policy->set_suspension(job.id(), suspension_of(state, job), state.now);
   requeue(state, job);
 }
 

@@ -154,7 +154,7 @@ struct Service::Parts {
               hello.jobs_size());
     if (host.info.SerializeAsString() != hello.host().SerializeAsString())
       state.ledger.put_host(hello.host());
-    update_host(state, host, hello.host());
+    update_host(state, host, hello);
     take_all_reports(state, host, hello);
   }
 
@@ -167,6 +167,7 @@ struct Service::Parts {
     }
     if (message.has_hello()) return greet(connection, message.hello());
     if (message.has_report()) return take_report(state, state.hosts.at(known->second), message.report());
+    if (message.has_status()) return update_status(state, state.hosts.at(known->second), message.status());
     if (message.has_request()) {
       const Ticket ticket{connection, message.request().ticket()};
       const auto handled = dispatch(state, ticket, message.request().request());

@@ -18,6 +18,7 @@ using Job = proto::JobEntry;
 
 struct Host {
   proto::HostInfo info;
+  proto::HostStatus status;
   /// 0 while it is unreachable.
   ConnectionId connection = 0;
   /// The jobs that it has a record of, or may have.
@@ -99,6 +100,7 @@ struct State {
 };
 
 inline bool is_held(const Job& job) { return !job.hold().empty(); }
+inline bool is_adopted(const Job& job) { return job.spec().has_adoption(); }
 inline bool is_charging(const proto::Holding& holding) { return holding.charge_toggles_s_size() % 2 == 1; }
 inline bool is_suspended(proto::JobState state) {
   return state == proto::STATE_PARKED || state == proto::STATE_STORED;

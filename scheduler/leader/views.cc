@@ -1,6 +1,7 @@
 #include "scheduler/leader/views.h"
 
 #include "proto/names.h"
+#include "scheduler/leader/stints.h"
 
 namespace gpurota::leader {
 namespace {
@@ -85,6 +86,7 @@ proto::JobView brief_view(const State& state, const Job& job, const std::set<std
   }
   view.set_held(is_held(job));
   view.set_ran_s(job.ran_s());
+  *view.mutable_gpu_time() = gpu_time_with(job, job.holding().stint());
   view.set_restart_count(job.starts() > 0 ? job.starts() - 1 : 0);
   *view.mutable_obstacles() = job.obstacles();
   return view;

@@ -27,6 +27,9 @@ def assert_refused(space, line, naming, code=2, **options):
         ("suspend 1 --to frozen", "paused, parked, stored"),
         ("submit", "missing"),
         ("submit --min-runtime 10 -- true", "10s, 10m or 10h"),
+        ("submit --share-gpu --gpu-memory 1G --weight 0 true", "--weight"),
+        ("submit --share-gpu --gpu-memory 1G --weight 101 true", "--weight"),
+        ("submit --share-gpu --gpu-memory 0 true", "--gpu-memory"),
         ("submit -- no-such-program", "'no-such-program': command not found"),
         ("run -- ./missing", "No such file"),
         ("submit -- ./train.py", "not executable"),
@@ -80,6 +83,10 @@ def test_what_the_cluster_can_never_do_is_refused_and_makes_no_job(make_cluster)
         ("submit -w host9 true", "host9"),
         ("submit --min-runtime 8h1s true", "8h"),
         ("submit --class debug --min-runtime 16m true", "15m"),
+        ("submit --share-gpu true", "needs --gpu-memory"),
+        ("run --class serve true", "needs --gpu-memory"),
+        ("submit --weight 30 true", "--share-gpu"),
+        ("submit --gpu-memory 900G true", "900 GiB"),
         *((f"{command} 1", "1") for command in ("show", "logs", "wait", "cancel", "suspend", "resume")),
     ]:
         assert_refused(cluster, line, naming)

@@ -19,6 +19,7 @@ FakeAgent::FakeAgent(const std::string& name, int gpus, const std::string& type)
     gpu.set_index(index);
     gpu.set_model("NVIDIA " + type + " 80GB");
     gpu.set_type(type);
+    gpu.set_memory_bytes(gibibytes(80).count);
   }
 }
 
@@ -30,6 +31,7 @@ void FakeAgent::connect(ConnectionId id, Moment now) {
   proto::Hello& hello = *outbox.emplace_back().mutable_hello();
   hello.set_version(proto::kProtocolVersion);
   *hello.mutable_host() = info;
+  *hello.mutable_status() = host_status;
   for (const auto& [job, record] : records) *hello.add_jobs() = report_of(record, now);
 }
 
@@ -51,7 +53,7 @@ void FakeAgent::work(Moment now) {
   for (auto& [job, record] : records) {
     if (record.report.state() != proto::STATE_RUNNING || exit_time(record) > now.steady) continue;
     const Seconds ago = now.steady - exit_time(record);
-    record.report.set_exit_code(0);
+    if (!record.order.spec().has_adoption()) record.report.set_exit_code(0);
     stop(record, proto::STATE_COMPLETED, proto::ENDED_BY_EXIT, {now.steady - ago, now.wall - ago.count()});
     report(record, now);
   }
@@ -110,19 +112,28 @@ void FakeAgent::pursue(Record& record, Moment now) {
   record.report.set_incarnation(record.order.incarnation());
 }
 
+void FakeAgent::expect_room(const Record& record, const std::string& gpu) const {
+  const auto part_of = [](const proto::JobSpec& spec) { return spec.share_gpu() ? spec.weight() : 100; };
+  uint32_t weights = part_of(record.order.spec());
+  uint64_t memory = record.order.spec().gpu_memory_bytes();
+  for (const auto& [job, other] : records) {
+    if (!other.report.holds_gpus()) continue;
+    const auto& held = other.report.stints().rbegin()->gpus();
+    if (std::count(held.begin(), held.end(), gpu) == 0) continue;
+    weights += part_of(other.order.spec());
+    memory += other.order.spec().gpu_memory_bytes();
+  }
+  EXPECT_LE(weights, 100) << gpu << " has no room for job " << record.order.job();
+  EXPECT_LE(memory, gibibytes(80).count) << gpu << " has no room for job " << record.order.job();
+}
+
 void FakeAgent::run(Record& record, Moment now) {
   proto::JobReport& status = record.report;
   if (record.order.incarnation() <= status.incarnation()) {
     if (status.state() == proto::STATE_PAUSED) status.set_state(proto::STATE_RUNNING);
     return;
   }
-  for (const auto& [job, other] : records) {
-    if (!other.report.holds_gpus()) continue;
-    for (const std::string& gpu : other.report.stints().rbegin()->gpus()) {
-      EXPECT_EQ(std::count(record.order.gpus().begin(), record.order.gpus().end(), gpu), 0)
-          << gpu << " is given to job " << status.job() << " while job " << job << " holds it";
-    }
-  }
+  for (const std::string& gpu : record.order.gpus()) expect_room(record, gpu);
   if (status.state() == proto::STATE_PENDING) status.set_starts(status.starts() + 1);
   status.set_state(proto::STATE_RUNNING);
   status.set_holds_gpus(true);
@@ -135,6 +146,7 @@ void FakeAgent::run(Record& record, Moment now) {
   stint.set_acquired(now.wall - start_cost);
   stint.set_began(now.wall);
   stint.set_window_s(record.order.window_s());
+  stint.set_weight(record.order.spec().weight());
 }
 
 void FakeAgent::yield(Record& record, Moment now) {
@@ -167,8 +179,10 @@ void FakeAgent::stop(Record& record, proto::JobState state, proto::EndedBy rung,
   if (stint.window_s() > 0) allocated_gpu_seconds[status.job()] += stint.held_s() * stint.gpus_size();
 }
 
-void FakeAgent::fault(uint64_t job, Moment now) {
-  stop(records.at(job), proto::STATE_PENDING, proto::ENDED_BY_FAULT, now);
+void FakeAgent::report_status() { *outbox.emplace_back().mutable_status() = host_status; }
+
+void FakeAgent::fault(uint64_t job, Moment now, proto::JobState state) {
+  stop(records.at(job), state, proto::ENDED_BY_FAULT, now);
   report(records.at(job), now);
 }
 
@@ -179,6 +193,11 @@ proto::JobReport FakeAgent::report_of(const Record& record, Moment now) const {
   proto::Stint& stint = *status.mutable_stints()->rbegin();
   stint.set_held_s((now.steady - record.acquired).count());
   stint.set_ran_s(stint.held_s() - start_cost);
+  stint.set_sliced_s(stint.ran_s());
+  if (first_kernel_after && stint.ran_s() >= *first_kernel_after) {
+    stint.set_first_kernel_s(*first_kernel_after);
+    stint.set_busy_s(stint.ran_s() - *first_kernel_after);
+  }
   status.set_ran_s(record.ran_before + stint.ran_s());
   return status;
 }

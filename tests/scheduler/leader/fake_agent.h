@@ -32,9 +32,11 @@ class FakeAgent {
   /// When the next job ends, on the steady clock.
   [[nodiscard]] std::optional<Seconds> next_exit() const;
   /// The job loses its processes.
-  void fault(uint64_t job, Moment now);
+  void fault(uint64_t job, Moment now, proto::JobState state = proto::STATE_PENDING);
+  void report_status();
 
   proto::HostInfo info;
+  proto::HostStatus host_status;
   ConnectionId connection = 0;
   std::deque<proto::Assignment> inbox;
   std::deque<proto::AgentMessage> outbox;
@@ -47,6 +49,8 @@ class FakeAgent {
   /// Between the two ends of a stint's hold on its GPUs and its running.
   double start_cost = 0;
   double stop_cost = 0;
+  /// In each stint, a job keeps its GPUs busy from then on.
+  std::optional<double> first_kernel_after;
 
   /// By job: time held, times GPUs, in all stints and in those that had a window.
   std::map<uint64_t, double> gpu_seconds;
@@ -57,6 +61,7 @@ class FakeAgent {
 
  private:
   void pursue(Record& record, Moment now);
+  void expect_room(const Record& record, const std::string& gpu) const;
   void run(Record& record, Moment now);
   void yield(Record& record, Moment now);
   void stop(Record& record, proto::JobState state, proto::EndedBy rung, Moment at);
