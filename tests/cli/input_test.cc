@@ -99,7 +99,7 @@ TEST(JobSpec, ABadValueIsRefusedByItsOptionsName) {
       {"--cpus-per-task", {"0", "-1", "nan", "inf", "many"}},
       {"--mem", {"0", "512", "2X"}},
       {"--min-runtime", {"10", "-1s", "soon"}},
-      {"--class", {"serve"}},
+      {"--class", {"urgent"}},
       {"--priority", {"1.5", "2147483648"}},
       {"--signal", {"0", "65", "SIG", "TERMINATE"}},
       {"--deadline", {"0", "5", "2001-01-01", "2100-02-30", "2100-01-01T25:00", "2100-01-01T10:00 noon"}}};
