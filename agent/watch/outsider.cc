@@ -59,11 +59,16 @@ std::optional<Outsider> identify_outsider(const std::string& gpu, pid_t pid) {
   return outsider;
 }
 
+bool holds_driver_file(pid_t pid, const std::string& device_directory) {
+  const std::vector<ckpt::Descriptor> descriptors = ckpt::descriptors_of(pid);
+  return std::any_of(descriptors.begin(), descriptors.end(), [&](const ckpt::Descriptor& descriptor) {
+    return descriptor.target.starts_with(device_directory + "/nvidia");
+  });
+}
+
 Result<Process> open_outsider(const Outsider& outsider, const std::string& device_directory) {
   Process process = TRY(Process::open(outsider.report.pid(), outsider.start_ticks));
-  for (const ckpt::Descriptor& descriptor : ckpt::descriptors_of(process.pid())) {
-    if (descriptor.target.starts_with(device_directory + "/nvidia")) return process;
-  }
+  if (holds_driver_file(process.pid(), device_directory)) return process;
   return fail("it is not seen to hold a file of the driver's in {}", device_directory);
 }
 

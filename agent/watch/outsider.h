@@ -23,6 +23,8 @@ struct Outsider {
 /// Empty if the process has ended, or is one of the driver's own programs or of the agent's.
 std::optional<Outsider> identify_outsider(const std::string& gpu, pid_t pid);
 
+bool holds_driver_file(pid_t pid, const std::string& device_directory);
+
 /// A handle on the very process that was identified, if it holds a file of the driver's. An agent in a PID
 /// namespace may be given pids that mean other processes there, and those hold none.
 Result<Process> open_outsider(const Outsider& outsider, const std::string& device_directory);

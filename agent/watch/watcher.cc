@@ -22,6 +22,7 @@ constexpr Seconds kGapWithBpf{10};
 constexpr Seconds kLongestGap{60};
 /// With no outsider, looks are spaced out until they take no more than this part of a core.
 constexpr double kIdleShareOfCore = 0.0005;
+constexpr size_t kMostStartsToSift = 16;
 constexpr Seconds kReportGap{60};
 /// Between SIGTERM and SIGKILL.
 constexpr Seconds kGrace{3};
@@ -59,6 +60,7 @@ class Watcher::State {
       // The host's diagnosis has said why, if this fails.
       if (auto attached = CudaStarts::attach()) starts_ = *std::move(attached);
     }
+    if (starts_) listen();
     tick();
     return {};
   }
@@ -98,14 +100,6 @@ class Watcher::State {
  private:
   void tick() {
     timer_.reset();
-    if (starts_) {
-      take_starts();
-      listening_ = loop_.on_readable(starts_->fd(), [this] {
-        // Deaf until the next look, so that a flood of starts costs no more than one does.
-        listening_.reset();
-        tick_within(kFirstGap);
-      });
-    }
     const Seconds before = thread_cpu_time();
     look();
     const Seconds affordable = std::min((thread_cpu_time() - before) / kIdleShareOfCore, kLongestGap);
@@ -113,11 +107,25 @@ class Watcher::State {
     tick_within(std::min(follow_up_, std::max(starts_ ? kGapWithBpf : kGapWithoutBpf, affordable)));
   }
 
-  void take_starts() {
-    const std::vector<pid_t> pids = starts_->take();
-    if (pids.empty()) return;
-    log::debug("pid {} is starting CUDA", pids.back());
-    follow_up_ = kFirstGap;
+  void listen() {
+    listening_ = loop_.on_readable(starts_->fd(), [this] {
+      // Deaf for a moment, so that a flood of starts costs little more than one does.
+      listening_ = loop_.after(kFirstGap, [this] {
+        const std::vector<pid_t> taken = starts_->take();
+        const std::set<pid_t> pids(taken.begin(), taken.end());
+        listen();
+        const auto matters = [this](pid_t pid) { return may_become_outsider(pid); };
+        if (pids.size() <= kMostStartsToSift && std::none_of(pids.begin(), pids.end(), matters)) return;
+        follow_up_ = kFirstGap;
+        tick();
+      });
+    });
+  }
+
+  /// A pid that cannot be seen gets the benefit of the doubt.
+  [[nodiscard]] bool may_become_outsider(pid_t pid) const {
+    if (!read_process_stat(pid)) return true;
+    return holds_driver_file(pid, host_.config.device_directory) && !is_job_process_(pid);
   }
 
   void tick_within(Seconds gap) {
