@@ -89,7 +89,7 @@ struct alignas(4) Shape {
 };
 
 /// The newest CUDA whose signatures the table has been held against.
-inline constexpr int kNewestKnownVersion = 13000;
+inline constexpr int kNewestKnownVersion = 13020;
 
 /// The kind of a symbol, or of a name that is given to cuGetProcAddress.
 Kind kind_of(std::string_view name);
@@ -151,8 +151,8 @@ Shape shape_of_query(std::string_view name, int version, uint64_t flags);
   ROW(cuMemcpy3DPeerAsync,                kSubmit, PTSZ, 1) \
   ROW(cuMemcpyBatchAsync,                 kSubmit, BOTH_PTSZ, 8, 7, 13000) \
   ROW(cuMemcpy3DBatchAsync,               kSubmit, BOTH_PTSZ, 4, 3, 13000) \
-  ROW(cuMemcpyWithAttributesAsync,        kSubmit, PTSZ, kNoStream) \
-  ROW(cuMemcpy3DWithAttributesAsync,      kSubmit, PTSZ, kNoStream) \
+  ROW(cuMemcpyWithAttributesAsync,        kSubmit, PTSZ, 4) \
+  ROW(cuMemcpy3DWithAttributesAsync,      kSubmit, PTSZ, 2) \
   ROW(cuMemBatchDecompressAsync,          kSubmit, PTSZ, 4) \
   \
   ROW(cuMemsetD8,                         kSubmit, V2_PTDS, kDefaultStream) \

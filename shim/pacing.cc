@@ -1,7 +1,6 @@
 #include "shim/pacing.h"
 
 #include <semaphore.h>
-#include <sys/prctl.h>
 
 #include <algorithm>
 #include <new>
@@ -79,8 +78,7 @@ Nanoseconds look_for_idleness(Nanoseconds& empty_since) {
 }
 
 void* watch_for_idleness(void*) {
-  prctl(PR_SET_NAME, "gpurota-idle");
-  prctl(PR_SET_TIMERSLACK, 1);
+  become_helper("gpurota-idle");
   for (;;) {
     if (sem_wait(&state.work_begins) != 0) continue;
     Nanoseconds empty_since = 0;

@@ -2,6 +2,7 @@
 
 #include <linux/membarrier.h>
 #include <pthread.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -94,6 +95,24 @@ int start_thread(void* (*run)(void*), void* argument) {
   const int error = pthread_create(&thread, nullptr, run, argument);
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   return error;
+}
+
+void become_helper(const char* name) {
+  prctl(PR_SET_NAME, name);
+  prctl(PR_SET_TIMERSLACK, 1);
+  // The first version of the kernel's sched_attr. From Linux 6.12, a thread that asks for short runs gets in
+  // ahead of those that did not, with no more of the CPU and no privilege.
+  struct {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime, deadline, period;
+  } schedule{};
+  if (syscall(SYS_sched_getattr, 0, &schedule, sizeof schedule, 0) != 0 || schedule.policy != SCHED_OTHER)
+    return;
+  schedule.runtime = 100'000;
+  syscall(SYS_sched_setattr, 0, &schedule, 0);
 }
 
 void forget_threads_after_fork() {

@@ -46,6 +46,10 @@ uint32_t count_unknown_calls();
 /// Starts a thread of the shim's own, which takes no signal. Returns 0 or an errno.
 int start_thread(void* (*run)(void*), void* argument);
 
+/// Names the calling thread of the shim's, and has the kernel wake it promptly: a GPU may be idle until it
+/// runs.
+void become_helper(const char* name);
+
 void forget_threads_after_fork();
 
 }  // namespace gpurota::shim

@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 
 #include <algorithm>
 #include <atomic>
@@ -52,8 +51,7 @@ bool drain(uint32_t gate) {
 }
 
 void* watch(void* started) {
-  prctl(PR_SET_NAME, "gpurota");
-  prctl(PR_SET_TIMERSLACK, 1);
+  become_helper("gpurota");
   uint32_t drained = control::kNotDrained;
   if (!report_drained(drained))
     warn("a pause will not wait for this process", "the control page has no free slot");

@@ -23,6 +23,7 @@ constexpr std::chrono::microseconds kQueueBesideServe = 2ms;
 /// Long enough to span the gap between one step's wait and the next step's launch.
 constexpr std::chrono::microseconds kBatchIdle = 1ms;
 constexpr std::chrono::microseconds kServeIdle = 200us;
+constexpr Seconds kLongestQueue{0.1};
 constexpr Seconds kAllocationLimit{5};
 constexpr Seconds kListenAgain{1};
 /// For a Listener. A turn takes three reports.
@@ -192,7 +193,8 @@ class Slicer::Table {
     if (tenant == nullptr || tenant->is_open()) orders.flags |= control::kOpen;
     if (tenant != nullptr && !tenant->rivals.empty()) {
       orders.flags |= control::kSliced;
-      orders.queue = std::chrono::ceil<std::chrono::microseconds>(settings_.slice / 10);
+      orders.queue =
+          std::chrono::ceil<std::chrono::microseconds>(std::min(settings_.slice / 10, kLongestQueue));
       if (turns_.has_serve_rival(*tenant)) orders.queue = std::min(orders.queue, kQueueBesideServe);
       orders.idle = job.seat.serve ? kServeIdle : kBatchIdle;
     }

@@ -19,9 +19,12 @@ constexpr double kShortestTurn = 0.02;
 constexpr double kServeTurn = 0.1;
 /// A serve job may save up its weight of this much time.
 constexpr double kServeWindow = 10;
-constexpr double kLeastPatience = 0.25;
 constexpr double kTick = 0.05;
 
+constexpr Seconds kShortestTick{0.0005};
+/// A process that dies does not say so, and is noticed at the next tick.
+constexpr Seconds kLongestTick{0.01};
+constexpr Seconds kLeastPatience{0.025};
 /// How often quiet co-tenants are looked at, for a damaged page or a lost wake-up.
 constexpr Seconds kQuietTick{0.25};
 constexpr int kMostMissedDrains = 2;
@@ -95,7 +98,7 @@ void Turns::seat(Seconds now, const Seat& seat, Phase found) {
   tenant.seat = seat;
   find_rivals();
   if (is_new) {
-    tenant.usual_patience = kLeastPatience * settings_.slice;
+    tenant.usual_patience = kLeastPatience;
     if (seat.serve) tenant.credit = weight_of(tenant) * kServeWindow * settings_.slice;
   } else if (tenant.leaving) {
     tenant.leaving = false;
@@ -202,7 +205,8 @@ void Turns::end_turn(Tenant& tenant) const {
 void Turns::follow_drain(Tenant& tenant, bool may_open) const {
   const Seconds lasted = now_ - tenant.phase_began;
   const bool overdue =
-      now_ - tenant.turn_ended >= (tenant.offence() ? settings_.slice : settings_.drain_limit);
+      now_ - tenant.turn_ended >=
+      (tenant.offence() ? std::min(settings_.slice, settings_.drain_limit) : settings_.drain_limit);
   if (tenant.phase == Phase::kRetrying) {
     if (lasted < tenant.patience / 8 && !overdue) return;
     tenant.patience *= 1.25;
@@ -210,8 +214,7 @@ void Turns::follow_drain(Tenant& tenant, bool may_open) const {
   } else if (tenant.signs.drained) {
     // A job with long kernels should not be taken for one that is stuck.
     const Seconds learnt = std::max(2 * lasted, 0.9 * tenant.usual_patience);
-    tenant.usual_patience =
-        std::max(kLeastPatience * settings_.slice, std::min(learnt, settings_.drain_limit / 8));
+    tenant.usual_patience = std::max(kLeastPatience, std::min(learnt, settings_.drain_limit / 8));
     if (tenant.missed_drains < kMostMissedDrains) tenant.missed_drains = 0;
     enter(tenant, Phase::kOut);
   } else if (overdue) {
@@ -269,7 +272,8 @@ std::optional<Seconds> Turns::decide(Seconds now, bool may_open) {
     if (alone && may_open && tenant.phase != Phase::kOpen) enter(tenant, Phase::kOpen);
     if (alone) continue;
     const bool in_doubt = tenant.waits() || (tenant.holds() && tenant.phase != Phase::kOpen);
-    again = std::min(again, in_doubt ? kTick * settings_.slice : kQuietTick);
+    again = std::min(
+        again, in_doubt ? std::clamp(kTick * settings_.slice, kShortestTick, kLongestTick) : kQuietTick);
   }
   return again != Seconds::max() ? std::optional(now + again) : std::nullopt;
 }

@@ -1,6 +1,8 @@
 // The library as a file, and its table against NVIDIA's header.
+#include <algorithm>
 #include <set>
 
+#include "base/nvidia/cuda_functions.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "tests/shim/job.h"
@@ -100,6 +102,41 @@ bool takes_stream_without_submitting(std::string_view name) {
   return false;
 }
 
+void expect_stream_position(const std::string& name, const std::vector<std::string_view>& parameters) {
+  const shim::Shape shape = shim::shape_of_symbol(name);
+  const auto stream = std::find_if(parameters.begin(), parameters.end(), [](std::string_view parameter) {
+    return contains(parameter, "CUstream ");
+  });
+  if (shape.stream >= 0 || (shim::kind_of(name) == Kind::kSubmit && stream != parameters.end())) {
+    EXPECT_EQ(shape.stream, stream - parameters.begin()) << name;
+  }
+  EXPECT_EQ(shape.stream == shim::kStreamInConfig, bool(contains(parameters[0], "CUlaunchConfig"))) << name;
+}
+
+TEST(Table, AQueryHasTheShapeOfTheSymbolThatAnswersIt) {
+  const auto expect_same = [](const char* symbol, const char* name, int version, uint64_t flags) {
+    const shim::Shape linked = shim::shape_of_symbol(symbol);
+    const shim::Shape asked = shim::shape_of_query(name, version, flags);
+    EXPECT_EQ(asked.stream, linked.stream) << symbol;
+    EXPECT_EQ(asked.per_thread, linked.per_thread) << symbol;
+    EXPECT_EQ(asked.current, linked.current || version >= 3020) << symbol;
+  };
+#define GPUROTA_STREAM(name, suffix, version, per_thread, per_thread_version, parameters) \
+  if (shim::kind_of(#name) != Kind::kNone) {                                              \
+    expect_same(#name #suffix, #name, version, 0);                                        \
+    expect_same(#name #suffix #per_thread, #name, per_thread_version, 2);                 \
+  }
+  GPUROTA_CUDA_STREAM_FUNCTIONS(GPUROTA_STREAM)
+  expect_same("cuMemAlloc", "cuMemAlloc", 2000, 0);
+  expect_same("cuMemcpyBatchAsync", "cuMemcpyBatchAsync", 12080, 0);
+  expect_same("cuMemcpyBatchAsync_v2_ptsz", "cuMemcpyBatchAsync", 13000, 2);
+}
+
+TEST(Table, NoStreamIsReadFromAVersionThatIsNewerThanTheTable) {
+  EXPECT_EQ(shim::shape_of_symbol("cuLaunchKernel_v2").stream, shim::kNoStream);
+  EXPECT_EQ(shim::shape_of_query("cuLaunchKernel", 99000, 0).stream, shim::kNoStream);
+}
+
 TEST(Table, CoversNvidiasHeader) {
   REQUIRE_OR_SKIP(path_exists(GPUROTA_CUDA_HEADER),
                   "cuda.h is not installed; scripts/build --full fetches it");
@@ -115,6 +152,7 @@ TEST(Table, CoversNvidiasHeader) {
     EXPECT_TRUE(exported.contains(name)) << name << " is missing from the table";
     const auto list = split(parameters, ",");
     EXPECT_LE(list.size(), 11) << name << " may have more arguments than are forwarded";
+    expect_stream_position(name, list);
     const std::string first = join(split(list[0], " \n"), "");
     const auto expect_first = [&](const char* type) {
       EXPECT_TRUE(first.starts_with(type)) << name << " " << first;
