@@ -22,6 +22,8 @@ add_library(
   selftest/loopback.cc
   selftest/report.cc
   selftest/rig.cc
+  selftest/slice_figures.cc
+  selftest/slices.cc
   selftest/trial.cc
   selftest/workload.cc
   ${commands})

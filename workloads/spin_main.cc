@@ -25,6 +25,7 @@ using namespace cuda;
 constexpr std::string_view kUsage = R"(Loads a GPU with kernels of a known length, and says when they ran.
 
 gpurota-spin [--seconds S] [--kernel-us N] [--queue N] [--graph N] [--every-ms MS]
+gpurota-spin --empty-calls N
 
   --seconds S    how long to go on launching (1)
   --kernel-us N  the length of a kernel (500)
@@ -33,6 +34,9 @@ gpurota-spin [--seconds S] [--kernel-us N] [--queue N] [--graph N] [--every-ms M
   --every-ms MS  act as a server: one launch at a time, at random moments this far apart on average
 
 At the end it prints `work ASKED START END` for each launch, in Unix seconds.
+
+With --empty-calls it makes N launches that name no kernel, which the driver refuses at once, and prints
+`call NANOSECONDS`: the cost of the way to the driver, in the quickest of 20 rounds.
 )";
 
 struct Options {
@@ -41,6 +45,7 @@ struct Options {
   double queue = 256;
   double graph = 0;
   double every_ms = 0;
+  double empty_calls = 0;
 };
 
 Result<Options> parse_options(const std::vector<std::string_view>& words) {
@@ -54,6 +59,7 @@ Result<Options> parse_options(const std::vector<std::string_view>& words) {
                                                 {"--kernel-us", {&options.kernel_us, 1, 60e6}},
                                                 {"--queue", {&options.queue, 1, 4096}},
                                                 {"--graph", {&options.graph, 1, 4096}},
+                                                {"--empty-calls", {&options.empty_calls, 1, 1e9}},
                                                 {"--every-ms", {&options.every_ms, 0.001, 60e3}}};
   for (size_t index = 0; index < words.size(); index += 2) {
     const auto option = known.find(words[index]);
@@ -81,6 +87,7 @@ class Spinner {
 
   Result<> run() {
     TRY(prepare());
+    if (options_.empty_calls > 0) return time_empty_calls();
     const Anchor first = TRY(anchor());
     const size_t skipped = ends_.size();
     const std::vector<double> asked = TRY(load());
@@ -126,6 +133,21 @@ class Spinner {
     } else {
       CUDA(cuLaunchKernel, kernel_, 1, 1, 1, 1, 1, 1, 0, stream_, arguments, nullptr);
     }
+    return {};
+  }
+
+  Result<> time_empty_calls() {
+    constexpr int kRounds = 20;
+    const int calls = static_cast<int>(options_.empty_calls / kRounds) + 1;
+    TRY(launch());
+    Seconds best = Seconds::max();
+    for (int round = 0; round < kRounds; ++round) {
+      const Seconds began = monotonic_now();
+      for (int call = 0; call < calls; ++call)
+        driver_.cuLaunchKernel(nullptr, 1, 1, 1, 1, 1, 1, 0, stream_, nullptr, nullptr);
+      best = std::min(best, monotonic_now() - began);
+    }
+    fmt::print("call {:.2f}\n", best.count() * 1e9 / calls);
     return {};
   }
 

@@ -129,12 +129,13 @@ Result<std::string> Rig::run_alone(const std::vector<std::string>& argv, Seconds
               join(last_lines(log, 12), " | "));
 }
 
-Result<proto::JobView> Rig::submit(const std::vector<std::string>& argv) {
+Result<proto::JobView> Rig::submit(const std::vector<std::string>& argv, const proto::JobSpec& extra) {
   proto::JobSpec spec = TRY(spec_for(argv));
   spec.add_environment(std::string(kMark) + directory_);
   spec.set_directory(directory_);
   spec.set_min_runtime_s(kWindow.count());
   spec.set_grace_s(0);
+  spec.MergeFrom(extra);
   return TRY(client_->submit(spec, kBrief, within(*kBrief.answer, "a job to be accepted"))).job();
 }
 

@@ -42,8 +42,8 @@ class Rig {
 
   /// Runs a program on the first GPU with no gpurota, and returns what it printed.
   Result<std::string> run_alone(const std::vector<std::string>& argv, Seconds limit) const;
-  /// A protected job on one GPU.
-  Result<proto::JobView> submit(const std::vector<std::string>& argv);
+  /// A protected job on one GPU, with whatever `extra` sets.
+  Result<proto::JobView> submit(const std::vector<std::string>& argv, const proto::JobSpec& extra = {});
   /// How many processes the kernel has of the job's command and its descendants.
   [[nodiscard]] size_t processes_of(uint64_t job) const;
 

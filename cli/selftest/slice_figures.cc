@@ -82,10 +82,12 @@ std::vector<SliceTrial> slice_trials() {
   const std::vector<std::string> usual{"--kernel-us", "500"};
   const std::vector<std::string> lengthy{"--kernel-us", "30000", "--queue", "8"};
   const std::vector<std::string> graphs{"--kernel-us", "500", "--graph", "20", "--queue", "16"};
+  const std::vector<std::string> one_at_a_time{"--kernel-us", "5000", "--queue", "1"};
   const std::vector<std::string> requests{"--kernel-us", "2000", "--every-ms", "20"};
   return {{"short-30-long-70", SliceTrial::kShares, {brief, 30}, {lengthy, 70}},
           {"long-30-short-70", SliceTrial::kShares, {lengthy, 30}, {brief, 70}},
           {"graphs-30-kernels-70", SliceTrial::kShares, {graphs, 30}, {usual, 70}},
+          {"waiting-30-queued-70", SliceTrial::kShares, {one_at_a_time, 30}, {usual, 70}},
           {"handover", SliceTrial::kHandover, {usual}, {usual}},
           {"serve", SliceTrial::kServe, {requests, 30, true}, {usual, 70}}};
 }
