@@ -36,6 +36,9 @@ struct User {
   double average = 0;
   Time averaged_at{};
   int reservations = 0;
+  std::vector<Lane*> lanes;
+  /// When the job at the head of its queue last got GPUs.
+  Time head_started = kLongAgo;
   /// Its debug jobs that have GPUs, in any account.
   int* debug_jobs = nullptr;
 };
@@ -74,9 +77,15 @@ struct Account {
   Time next_look = kNever;
   /// The last of `Cluster::offers` that none of its jobs could use.
   uint64_t declined = 0;
-  /// When the job at the head of its queue last started.
-  Time head_started = kLongAgo;
-  std::map<Shape, Lane> lanes;
+  /// No later than the `place` of any job that is first in its lane.
+  Time earliest_place = kNever;
+  int waiting_users = 0;
+  /// The best tier among its jobs that were worth a look, while a round that ran out of time is continued.
+  std::optional<Tier> best_tier;
+  uint64_t listed_for = 0;
+  std::map<Shape, Lane> lanes_by_shape;
+  /// The same, in a form that is quicker to walk.
+  std::vector<Lane*> lanes;
   std::vector<Job*> holders;
   std::map<std::string, User> users;
 

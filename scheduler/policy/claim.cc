@@ -22,6 +22,9 @@ constexpr double kLongestStintInCosts = 400;
 constexpr double kNewJobsPart = 1.0 / 16;
 /// Between accounts whose levels are this far apart, even a short stint is long enough.
 constexpr double kUrgentGap = 2;
+/// A difference in levels that is more than the noise of whole jobs.
+constexpr double kClearlyBehind = 0.25;
+constexpr double kStarvingInTurns = 16;
 /// How many times better served than a lender a borrower may be, over the lookback.
 constexpr double kMostServedBorrower = 2;
 
@@ -37,6 +40,11 @@ double counted_gpus(const Job& holder) {
 
 double holder_level(const Cluster& cluster, const Job& holder) {
   return level_of(cluster, *holder.account, counted_gpus(holder));
+}
+
+/// What the account's balance alone adds to its level.
+double debt_level(const Cluster& cluster, const Account& account) {
+  return level_of(cluster, account, account.savings);
 }
 
 /// Each of these gives the stint, in its own switching costs, that `holder` gets before it yields to `claim`.
@@ -61,18 +69,19 @@ double stint_in_account(const Cluster& cluster, const Claim& claim, const Job& h
   return urgency(job) > urgency(holder) ? kShortStintInCosts : kEndless;
 }
 
-/// A new small job may borrow from a large one that has had its stint, so that a burst need not queue. The
-/// lender must have the demand to be repaid. A standing backlog, debt or heavy use ends the borrowing.
+/// A new job of one GPU may borrow from a larger one, though not from a gang, so that a burst need not queue.
+/// The lender must have the demand to be repaid. A standing backlog, debt or heavy use ends the borrowing.
 bool may_borrow(const Cluster& cluster, const Claim& claim, const Job& holder) {
   const Job& job = *claim.job;
   const Account& borrower = *job.account;
   const Account& lender = *holder.account;
-  if (!job.fresh || job.spec.gpus >= holder.spec.gpus || cluster.now - job.waiting_since > cluster.turn())
+  if (!job.fresh || job.spec.gpus > 1 || holder.spec.gpus == 1 || holder.seats.size() > 1 ||
+      cluster.now - job.waiting_since > cluster.turn())
     return false;
   if (lender.demand.weight <= lender.entitled || borrower.served >= kMostServedBorrower * lender.served)
     return false;
   // By balance alone: the borrower is not in debt by its whole entitlement, nor the lender owed all it has.
-  return level_of(cluster, borrower, borrower.savings) <= 1 &&
+  return debt_level(cluster, borrower) <= 1 &&
          level_of(cluster, lender, lender.savings + counted_gpus(holder)) > 0;
 }
 
@@ -81,15 +90,25 @@ double stint_between_accounts(const Cluster& cluster, const Claim& claim, const 
   const bool ranks_higher = job.account->rank > holder.account->rank;
   if (cluster.order == Order::kFairTree) return ranks_higher ? rotation_stint(claim) : kEndless;
   const double level = holder_level(cluster, holder);
-  if (may_borrow(cluster, claim, holder)) return rotation_stint(claim);
+  // An account that is short now and has no backlog to speak of cannot make up for waiting later.
+  const bool pressing = job.fresh && job.account->granted.weight < job.account->entitled &&
+                        job.account->demand.weight <= 2 * job.account->entitled;
+  const double usual = pressing ? kShortStintInCosts : rotation_stint(claim);
+  if (claim.starving || may_borrow(cluster, claim, holder)) return usual;
   if (claim.tier == Tier::kSurplus)
     return level > 1 + kTie && ranks_higher ? rotation_stint(claim) : kEndless;
-  // A smaller job finds room again more easily than this one could.
-  const bool clears_host = claim.owed_now && holder.spec.gpus < job.spec.gpus;
+  // An account that asks for less than its entitlement could never be repaid, so only a small job of its
+  // goes, which finds room again.
+  const bool modest = holder.account->demand.weight <= holder.account->entitled;
+  if (modest && holder.spec.gpus >= std::max(job.spec.gpus, 2)) return kEndless;
+  // A smaller job finds room again more easily than this one could, unless its account is further behind.
+  const bool clears_host =
+      claim.owed_now && holder.spec.gpus < job.spec.gpus &&
+      debt_level(cluster, *holder.account) > debt_level(cluster, *job.account) - kClearlyBehind;
   if (claim.level >= level - kTie && !clears_host) return kEndless;
   // The further apart the accounts are, the more a switch is worth.
   const double gap = std::max(level - claim.plain_level, 0.0);
-  return std::max(kShortStintInCosts, rotation_stint(claim) * (1 - gap / kUrgentGap));
+  return std::max(kShortStintInCosts, usual * (1 - gap / kUrgentGap));
 }
 
 double stint_before(const Cluster& cluster, const Claim& claim, const Job& holder) {
@@ -136,13 +155,16 @@ Tier class_tier(const Job& job) {
 }
 
 Claim claim_of(const Cluster& cluster, Job& job, bool at_head) {
-  Claim claim{.job = &job, .tier = class_tier(job), .long_stint_in_costs = long_stint_in_costs(cluster)};
+  Claim claim{.job = &job,
+              .tier = class_tier(job),
+              .at_head = at_head,
+              .long_stint_in_costs = long_stint_in_costs(cluster)};
   if (claim.tier != Tier::kOwed) return claim;
   const Account& account = *job.account;
   const auto turns_since = [&](Time then) { return std::max((cluster.now - then) / cluster.turn(), 0.0); };
   // A job too large for its account's entitlement would never be owed. So waiting makes it count as smaller,
-  // and at the head of the queue, or for a new gang, also makes room for it among the account's other jobs.
-  // The account pays afterwards, through its balance.
+  // and at the head of its user's queue, or for a new gang, also makes room for it among the account's other
+  // jobs. The account pays afterwards, through its balance.
   const double half = job.weight / 2;
   double gpus = account.granted.weight + half;
   double user_gpus = job.user->granted.weight + half;
@@ -154,16 +176,30 @@ Claim claim_of(const Cluster& cluster, Job& job, bool at_head) {
     gpus -= std::min(half, account.entitled * waited);
     user_gpus -= half * std::min(waited, 1.0);
   }
-  const bool new_gang = job.fresh && job.spec.gpus > cluster.hosts.largest();
-  if (at_head || new_gang) {
-    const double stuck = new_gang ? waited : std::min(waited, pace * turns_since(account.head_started));
-    gpus -= std::min(gpus, account.entitled * stuck);
+  double room = 0;
+  if (job.fresh && job.spec.gpus > cluster.hosts.largest()) room = std::min(gpus, account.entitled * waited);
+  if (at_head) {
+    const double stuck = std::min(waited, pace * turns_since(job.user->head_started));
+    const double own = account.entitled / std::max(account.waiting_users, 1) * stuck;
+    room = std::max(room, own);
+    user_gpus -= own;
+    claim.starving = stuck > kStarvingInTurns && own * cluster.turn() > job.weight * job.short_stint();
   }
+  gpus -= room;
   claim.owed_now = level_of(cluster, account, gpus + account.savings) <= 1 + kTie;
   claim.level = level_of(cluster, account, gpus);
   claim.user_level = user_level_of(cluster, *job.user, user_gpus);
-  if (cluster.order != Order::kFair || claim.level > 1 + kTie) claim.tier = Tier::kSurplus;
+  if (cluster.order != Order::kFair || (claim.level > 1 + kTie && !claim.starving))
+    claim.tier = Tier::kSurplus;
   return claim;
+}
+
+bool may_be_owed(const Cluster& cluster, const Account& account) {
+  const double most_credit =
+      account.entitled * std::max((cluster.now - account.earliest_place) / cluster.turn(), 0.0);
+  const bool may_starve = most_credit > kStarvingInTurns * account.entitled;
+  return cluster.order == Order::kFair &&
+         (may_starve || level_of(cluster, account, account.granted.weight - most_credit) <= 1 + kTie);
 }
 
 Time unprotected_at(const Cluster& cluster, const Job& holder) {

@@ -7,9 +7,6 @@
 
 namespace gpurota::policy {
 
-/// Best first.
-enum class Tier { kDebug, kOwed, kSurplus, kUnallocated };
-
 struct Claim {
   Job* job = nullptr;
   Tier tier = Tier::kUnallocated;
@@ -19,6 +16,10 @@ struct Claim {
   double plain_level = 0;
   /// It would be owed even if its account had no savings.
   bool owed_now = false;
+  bool at_head = false;
+  /// It has been at the head of its user's queue for many turns, and for so long that its user's part of the
+  /// entitlement has paid for a stint. No balance stands in its way then.
+  bool starving = false;
   double user_level = 0;
   /// The stint, in switching costs, that a job gets before it makes way for one that has had a turn already.
   double long_stint_in_costs = 0;
@@ -34,8 +35,11 @@ double user_level_of(const Cluster& cluster, User& user, double gpus);
 
 /// The tier that `job` has whatever its account's level: `kOwed` stands for `kSurplus` too.
 Tier class_tier(const Job& job);
-/// `at_head` says that no job of the account goes before it.
+/// `at_head` says that none of its user's jobs goes before it.
 Claim claim_of(const Cluster& cluster, Job& job, bool at_head);
+
+/// False if none of the account's waiting jobs can be owed. Quicker than asking each.
+bool may_be_owed(const Cluster& cluster, const Account& account);
 
 /// When `holder` is no longer protected, at the earliest. Later than now until it has begun.
 Time unprotected_at(const Cluster& cluster, const Job& holder);

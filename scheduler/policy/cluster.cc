@@ -30,9 +30,16 @@ bool is_filler(const Shape& shape) {
 }
 
 void wake_lane(Job& job) {
+  job.account->best_tier.reset();
   job.lane->next_look = kLongAgo;
 
   job.account->next_look = kLongAgo;
+}
+
+void note_first(Lane& lane) {
+  lane.first_place = lane.first().place;
+  Account& account = *lane.first().account;
+  account.earliest_place = std::min(account.earliest_place, lane.first_place);
 }
 
 void count_demand(const Job& job, int sign) {
@@ -86,8 +93,8 @@ void Cluster::set_budgets(const Budgets& budgets) {
   accounts.set_capacity(hosts.weight());
   // A stint keeps the rate at which it started.
   for (Account* account : accounts.all()) {
-    for (auto& [shape, lane] : account->lanes) {
-      for (Job* job : lane.jobs) {
+    for (const Lane* lane : account->lanes) {
+      for (Job* job : lane->jobs) {
         count_demand(*job, -1);
         job->weight = expected_weight(job->spec);
         count_demand(*job, 1);
@@ -189,7 +196,8 @@ void Cluster::count_quick(Job& job) {
 }
 
 void Cluster::wake(Account& account) {
-  for (auto& [shape, lane] : account.lanes) lane.next_look = kLongAgo;
+  account.best_tier.reset();
+  for (Lane* lane : account.lanes) lane->next_look = kLongAgo;
   if (!account.lanes.empty()) account.next_look = kLongAgo;
 }
 
@@ -200,11 +208,17 @@ void Cluster::note_freed(Host& host) {
 
 void Cluster::join_lane(Job& job) {
   const Shape shape = shape_of(job);
-  const auto [entry, added] = job.account->lanes.try_emplace(shape);
+  const auto [entry, added] = job.account->lanes_by_shape.try_emplace(shape);
   job.lane = &entry->second;
   job.lane->shape = shape;
   job.lane->jobs.insert(&job);
-  lanes += added ? 1 : 0;
+  if (added) {
+    ++lanes;
+    if (job.user->lanes.empty()) ++job.account->waiting_users;
+    job.user->lanes.push_back(job.lane);
+    job.account->lanes.push_back(job.lane);
+  }
+  note_first(*job.lane);
   fillers += is_filler(shape) ? 1 : 0;
   job.account->waiting_debug_jobs += job.ranks_as_debug() ? 1 : 0;
   if (&job.lane->first() == &job) wake_lane(job);
@@ -216,8 +230,13 @@ void Cluster::leave_lane(Job& job) {
   fillers -= is_filler(job.lane->shape) ? 1 : 0;
   job.lane->jobs.erase(&job);
   if (job.lane->jobs.empty()) {
-    job.account->lanes.erase(Shape(job.lane->shape));
+    std::erase(job.user->lanes, job.lane);
+    std::erase(job.account->lanes, job.lane);
+    job.account->lanes_by_shape.erase(Shape(job.lane->shape));
     --lanes;
+    if (job.user->lanes.empty()) --job.account->waiting_users;
+  } else {
+    note_first(*job.lane);
   }
   job.lane = nullptr;
 }

@@ -86,6 +86,8 @@ class Cluster {
   /// As the last round counted them.
   int free_gpus = 0;
   std::map<JobId, Job*> reservations;
+  /// Until then only this job may make a reservation.
+  std::pair<Time, JobId> next_to_reserve{kLongAgo, 0};
   /// When a window that stands in the way of a move ends.
   Time next_move_look = kNever;
   /// Counts the times that freed GPUs were offered to the waiting jobs.

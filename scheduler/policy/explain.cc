@@ -110,7 +110,7 @@ class Explainer {
   }
 
   void explain_wait() {
-    const Claim claim = claim_of(cluster_, job_, is_at_head(cluster_, job_));
+    const Claim claim = claim_of(cluster_, job_, is_at_head(job_));
     const auto search = [&](Reach reach) {
       return find_placement(cluster_, claim, reach, cluster_.hosts.all()).offer;
     };
@@ -158,13 +158,13 @@ class Explainer {
     const Standing standing = standing_of(cluster_, account_, claim.tier, &job_);
     Seconds work{0};
     for (Account* account : cluster_.accounts.all()) {
-      for (const auto& [shape, lane] : account->lanes) {
-        Job& first = lane.first();
+      for (const Lane* lane : account->lanes) {
+        Job& first = lane->first();
         const bool own = account == &account_;
         if (!own &&
             standing_of(cluster_, *account, claim_of(cluster_, first, false).tier, &first) >= standing)
           continue;
-        for (Job* other : lane.jobs) {
+        for (Job* other : lane->jobs) {
           if (own && !(place_of(cluster_, *other) < place)) break;
           ++out_.jobs_ahead;
           out_.gpus_ahead += other->spec.gpus;
@@ -248,10 +248,7 @@ class Explainer {
       remedies.push_back(
           fmt::format("a larger share or a grant for {}, or fewer of its jobs running", account_.path));
     }
-    const bool behind_own = std::any_of(account_.lanes.begin(), account_.lanes.end(), [&](const auto& entry) {
-      const Job& first = entry.second.first();
-      return first.user == job_.user && GoesBefore()(&first, &job_);
-    });
+    const bool behind_own = claim.allocated() && claim.tier != Tier::kDebug && !claim.at_head;
     if (behind_own) remedies.emplace_back("a higher priority would put it ahead of its user's other jobs");
     if (job_.spec.job_class == JobClass::kBatch && job_.spec.gpus <= 2 && job_.fresh && account_.funded) {
       remedies.emplace_back("for a quick try, --class debug goes before all batch jobs");

@@ -51,6 +51,9 @@ struct Seat {
 };
 using Seats = std::vector<Seat>;
 
+/// Best first.
+enum class Tier { kDebug, kOwed, kSurplus, kUnallocated };
+
 enum class Phase : uint8_t {
   kHeld,
   kWaiting,
@@ -154,6 +157,8 @@ struct Lane {
   Time next_look = kLongAgo;
   /// The last of `Cluster::offers` that its first job could not use.
   uint64_t declined = 0;
+  /// That of its first job.
+  Time first_place{};
 
   [[nodiscard]] Job& first() const { return **jobs.begin(); }
 };

@@ -30,11 +30,9 @@ Place place_of(const Cluster& cluster, Job& job) {
   return {tier, user_level_of(cluster, user, user.granted.weight), &job};
 }
 
-bool is_at_head(const Cluster& cluster, Job& job) {
-  const Place place = place_of(cluster, job);
-  return std::none_of(job.account->lanes.begin(), job.account->lanes.end(), [&](const auto& entry) {
-    const Place other = place_of(cluster, entry.second.first());
-    return other.tier == place.tier && other < place;
+bool is_at_head(const Job& job) {
+  return std::none_of(job.user->lanes.begin(), job.user->lanes.end(), [&](const Lane* lane) {
+    return lane->shape.window > 0 && !lane->first().ranks_as_debug() && GoesBefore()(&lane->first(), &job);
   });
 }
 

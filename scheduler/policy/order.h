@@ -29,8 +29,8 @@ struct Place {
 };
 Place place_of(const Cluster& cluster, Job& job);
 
-/// Whether `job` goes before all of its account's other waiting batch jobs.
-bool is_at_head(const Cluster& cluster, Job& job);
+/// Whether `job` goes before all of its user's other waiting batch jobs that have a window.
+bool is_at_head(const Job& job);
 
 /// A debug job waits while its user has another on GPUs.
 inline bool waits_for_own_debug_job(const Job& job) {

@@ -7,6 +7,7 @@
 #include "scheduler/policy/headroom.h"
 #include "scheduler/policy/moves.h"
 #include "scheduler/policy/order.h"
+#include "scheduler/policy/reservations.h"
 
 namespace gpurota::policy {
 namespace {
@@ -16,10 +17,9 @@ constexpr int64_t kWorkPerRound = 30000;
 constexpr Seconds kAtOnce{0.001};
 /// Claims drift as time passes, so a blocked job is looked at this many times a stint.
 constexpr double kLooksPerStint = 8;
-/// But all lanes together search no more hosts than this in a second.
-constexpr double kHostSearchesPerSecond = 2e5;
-/// Reservations cover no more of the cluster than this, unless there is only one.
-constexpr double kMostReserved = 0.5;
+/// But looks are spaced out so that owed jobs at the head of a queue together search about this many hosts a
+/// second, and all other lanes as many again.
+constexpr double kHostSearchesPerSecond = 1e4;
 
 /// An account in line.
 struct Contender {
@@ -27,7 +27,6 @@ struct Contender {
   Account* account = nullptr;
   /// Its jobs that are worth a look, best last. Empty until the account first comes up.
   std::vector<Claim> claims;
-  const Job* head = nullptr;
 
   /// Puts the best on top of a heap.
   bool operator<(const Contender& other) const {
@@ -47,7 +46,7 @@ class Round {
     for (Account* account : cluster_.accounts.all()) {
       if (is_worth_a_look(*account)) line_up(*account);
     }
-    while (!line_.empty() && work_ < kWorkPerRound) step();
+    while (!line_.empty() && (work_ < kWorkPerRound || !attempted_)) step();
     if (line_.empty()) {
       move_for_blocked_jobs();
     } else {
@@ -124,15 +123,17 @@ class Round {
     std::stable_sort(jobs.begin(), jobs.end(),
                      [](const Job* a, const Job* b) { return a->reserved_at < b->reserved_at; });
     for (Job* job : jobs) {
-      if (attempt(claim_of(cluster_, *job, is_at_head(cluster_, *job)))) drop_full_hosts();
+      attempt(claim_of(cluster_, *job, is_at_head(*job)));
     }
   }
 
   /// Enters the account with the best standing that it might have, which saves sorting its lanes unless it
   /// comes up.
   void line_up(Account& account) {
-    Tier tier = cluster_.order == Order::kFair ? Tier::kOwed : Tier::kSurplus;
+    Tier tier = may_be_owed(cluster_, account) ? Tier::kOwed : Tier::kSurplus;
     if (account.waiting_debug_jobs > 0) tier = Tier::kDebug;
+    if (account.best_tier && (!offering() || account.listed_for == cluster_.offers))
+      tier = *account.best_tier;
     if (!account.funded) tier = Tier::kUnallocated;
     push({.standing = standing(account, tier, nullptr), .account = &account});
   }
@@ -173,41 +174,49 @@ class Round {
       const Claim claim = contender.claims.back();
       contender.claims.pop_back();
       if (attempt(claim)) {
-        if (claim.job == contender.head) account.head_started = cluster_.now;
-        drop_full_hosts();
         cluster_.accounts.check_funding(account);
         list_claims(contender);
       }
     }
-    if (contender.claims.empty()) {
-      account.declined = cluster_.offers;
-      account.next_look = kNever;
-      for (const auto& [shape, lane] : account.lanes)
-        account.next_look = std::min(account.next_look, lane.next_look);
-      return;
-    }
+    if (contender.claims.empty()) return finish_look(account);
     // The account stands by its best job, but its jobs keep their order.
     Tier tier = Tier::kUnallocated;
     for (const Claim& claim : contender.claims) tier = std::min(tier, claim.tier);
+    account.best_tier = tier;
+    account.listed_for = cluster_.offers;
     contender.standing = standing(account, tier, contender.claims.back().job);
     push(std::move(contender));
+  }
+
+  void finish_look(Account& account) {
+    account.declined = cluster_.offers;
+    account.best_tier.reset();
+    account.next_look = account.earliest_place = kNever;
+    for (const Lane* lane : account.lanes) {
+      account.next_look = std::min(account.next_look, lane->next_look);
+      account.earliest_place = std::min(account.earliest_place, lane->first_place);
+    }
   }
 
   void list_claims(Contender& contender) {
     Account& account = *contender.account;
     places_.clear();
-    for (auto& [shape, lane] : account.lanes) {
-      if (is_worth_a_look(account, lane)) places_.push_back(place_of(cluster_, lane.first()));
+    for (const Lane* lane : account.lanes) {
+      if (is_worth_a_look(account, *lane)) places_.push_back(place_of(cluster_, lane->first()));
     }
     work_ += static_cast<int64_t>(account.lanes.size() + 4 * places_.size());
-    std::sort(places_.rbegin(), places_.rend());
-    const auto best = std::find_if(places_.rbegin(), places_.rend(),
-                                   [](const Place& place) { return place.tier == Tier::kOwed; });
-    contender.head = best != places_.rend() && is_at_head(cluster_, *best->job) ? best->job : nullptr;
+    std::sort(places_.begin(), places_.end());
     contender.claims.clear();
+    heads_.clear();
     for (const Place& place : places_) {
-      contender.claims.push_back(claim_of(cluster_, *place.job, place.job == contender.head));
+      // Only a user's first job in this list can be its first of all.
+      const User* user = place.job->user;
+      const bool first =
+          place.tier == Tier::kOwed && std::find(heads_.begin(), heads_.end(), user) == heads_.end();
+      if (first) heads_.push_back(user);
+      contender.claims.push_back(claim_of(cluster_, *place.job, first && is_at_head(*place.job)));
     }
+    std::reverse(contender.claims.begin(), contender.claims.end());
   }
 
   Found search(const Claim& claim, Reach reach, std::span<Host* const> hosts) {
@@ -219,6 +228,15 @@ class Round {
 
   /// True if the job has been given GPUs.
   bool attempt(const Claim& claim) {
+    // Merely lining up must not use a round up, or no round would get further than the last.
+    if (!std::exchange(attempted_, true)) work_ = std::min(work_, kWorkPerRound / 2);
+    if (!place(claim)) return false;
+    if (claim.at_head) claim.job->user->head_started = cluster_.now;
+    drop_full_hosts();
+    return true;
+  }
+
+  bool place(const Claim& claim) {
     Job& job = *claim.job;
     const bool due = job.lane->next_look <= cluster_.now;
     if (!due && !offering()) return false;
@@ -270,31 +288,15 @@ class Round {
   Time look_ahead(const Claim& claim, Time next_yield) {
     Job& job = *claim.job;
     Time next = std::min(next_yield, cluster_.now + look_interval(job));
-    if (job.has_reservation() || deserves_reservation(claim)) {
-      const Found found = search(claim, Reach::kLater, cluster_.hosts.all());
-      // One that has come due and still cannot be met was overtaken by a refusal or a slow start.
-      const bool overdue = job.reserved_for <= cluster_.now;
-      // Moving it wakes other jobs, so a slight gain is not worth that.
-      if (found.offer && (found.offer->ready + look_interval(job) < job.reserved_for || overdue)) {
-        cluster_.reserve(job, found.offer->seats, found.offer->ready);
-      } else if (overdue) {
-        cluster_.withdraw(job);
-        cluster_.enqueue(job);
-      }
-    }
-    const double searches = cluster_.lanes * static_cast<double>(cluster_.hosts.all().size());
+    if (review_reservation(cluster_, claim, look_interval(job)))
+      work_ += 2 * static_cast<int64_t>(cluster_.hosts.all().size());
+    const bool urgent = claim.at_head && claim.tier <= Tier::kOwed;
+    const size_t peers =
+        urgent ? std::min<size_t>(cluster_.accounts.all().size(), cluster_.lanes) : cluster_.lanes;
+    const auto searches =
+        claim.tier == Tier::kDebug ? 0 : static_cast<double>(peers * cluster_.hosts.all().size());
     next = std::max(next, cluster_.now + Seconds(searches / kHostSearchesPerSecond));
     return std::min(next, job.reserved_for > cluster_.now ? job.reserved_for : kNever);
-  }
-
-  /// A job of one GPU needs none: the first GPU to come free goes to the best claim anyway.
-  [[nodiscard]] bool deserves_reservation(const Claim& claim) const {
-    const Job& job = *claim.job;
-    if (!claim.allocated() || (job.spec.gpus == 1 && !job.asks_by_size()) || job.user->reservations > 0)
-      return false;
-    if (claim.tier == Tier::kSurplus && !job.fresh && cluster_.order == Order::kFair) return false;
-    return cluster_.reserved_gpus == 0 ||
-           cluster_.reserved_gpus + job.spec.gpus <= kMostReserved * cluster_.hosts.gpus();
   }
 
   /// One move at a time, since the GPUs that its victims are to go to still look free.
@@ -330,6 +332,7 @@ class Round {
 
   Plan plan_;
   int64_t work_ = 0;
+  bool attempted_ = false;
   bool ranked_ = false;
   /// Hosts with free GPUs, and those of them where GPUs came free since the last round.
   std::vector<Host*> spare_;
@@ -337,6 +340,7 @@ class Round {
   Opening opening_;
   std::vector<Contender> line_;
   std::vector<Place> places_;
+  std::vector<const User*> heads_;
   /// Blocked jobs for which enough GPUs were free, but not together.
   std::vector<Claim> scattered_;
 };

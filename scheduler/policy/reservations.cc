@@ -1,0 +1,69 @@
+#include "scheduler/policy/reservations.h"
+
+#include "scheduler/policy/placement.h"
+
+namespace gpurota::policy {
+namespace {
+
+/// Reservations cover no more of the cluster than this, unless there is only one.
+constexpr double kMostReserved = 0.5;
+
+/// A plain job of one GPU needs none: the first GPU to come free goes to the best claim anyway.
+bool needs_reservation(const Cluster& cluster, const Claim& claim) {
+  const Job& job = *claim.job;
+  if (!claim.allocated()) return false;
+  if (claim.starving) return true;
+  if (job.spec.gpus == 1 && !job.asks_by_size()) return false;
+  return claim.tier != Tier::kSurplus || job.fresh || cluster.order != Order::kFair;
+}
+
+bool is_anothers_turn(const Cluster& cluster, const Job& job) {
+  const auto [until, next] = cluster.next_to_reserve;
+  return until > cluster.now && next != job.spec.id;
+}
+
+bool has_room(const Cluster& cluster, const Job& job) {
+  if (job.user->reservations > 0) return false;
+  return cluster.reserved_gpus == 0 ||
+         cluster.reserved_gpus + job.spec.gpus <= kMostReserved * cluster.hosts.gpus();
+}
+
+std::optional<Offer> search(Cluster& cluster, const Claim& claim, Reach reach) {
+  return find_placement(cluster, claim, reach, cluster.hosts.all()).offer;
+}
+
+void renew(Cluster& cluster, const Claim& claim, Seconds look_interval) {
+  Job& job = *claim.job;
+  const std::optional<Offer> offer = search(cluster, claim, Reach::kLater);
+  // One that has come due and still cannot be met was overtaken by a refusal or a slow start.
+  const bool overdue = job.reserved_for <= cluster.now;
+  // Moving it wakes other jobs, so a slight gain is not worth that.
+  if (offer && (overdue || offer->ready + look_interval < job.reserved_for)) {
+    cluster.reserve(job, offer->seats, offer->ready);
+  } else if (overdue) {
+    cluster.withdraw(job);
+    cluster.enqueue(job);
+  }
+}
+
+}  // namespace
+
+bool review_reservation(Cluster& cluster, const Claim& claim, Seconds look_interval) {
+  Job& job = *claim.job;
+  if (job.has_reservation()) {
+    renew(cluster, claim, look_interval);
+    return true;
+  }
+  if (!needs_reservation(cluster, claim) || is_anothers_turn(cluster, job)) return false;
+  const bool room = has_room(cluster, job);
+  if (const auto offer = room ? search(cluster, claim, Reach::kLater) : std::nullopt) {
+    cluster.reserve(job, offer->seats, offer->ready);
+    if (cluster.next_to_reserve.second == job.spec.id) cluster.next_to_reserve.first = kLongAgo;
+  } else if (claim.starving && cluster.reserved_gpus > 0 && search(cluster, claim, Reach::kBound)) {
+    // Others' reservations could overlap for ever, so they are let run out.
+    cluster.next_to_reserve = {cluster.now + 2 * look_interval, job.spec.id};
+  }
+  return room || claim.starving;
+}
+
+}  // namespace gpurota::policy
