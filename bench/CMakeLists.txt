@@ -1,2 +1,3 @@
 add_subdirectory(shim)
 add_subdirectory(slices)
+add_subdirectory(policy)

@@ -1,0 +1,3 @@
+add_executable(policy_bench policy_bench.cc)
+target_link_libraries(policy_bench PRIVATE gpurota_policy)
+set_target_properties(policy_bench PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
