@@ -70,7 +70,7 @@ Json score_json(const Scenario& scenario, const Score& score, std::string_view p
                       {"preemptions", score.preemptions},
                       {"delivered_of_owed_pct", percent(score.delivered)},
                       {"worst_account_pct", percent(score.worst_account)},
-                      {"worst_week_pct", percent(score.worst_week)},
+                      {"worst_week_pct", score.worst_week ? Json(percent(*score.worst_week)) : Json()},
                       {"occupancy_pct", percent(score.occupancy)},
                       {"goodput_pct", percent(score.goodput)},
                       {"unallocated_pct", percent(score.unallocated)},
@@ -88,9 +88,10 @@ void print_summary(const Scenario& scenario, const Score& score, std::string_vie
                          format_duration(scenario.horizon - scenario.start), policy, score.finished,
                          count_of(score.preemptions, "preemption")));
   Table table;
-  table.add(
-      {"delivered of owed", fmt::format("{} (worst account {}, worst week {})", percent_text(score.delivered),
-                                        percent_text(score.worst_account), percent_text(score.worst_week))});
+  table.add({"delivered of owed",
+             fmt::format("{} (worst account {}{})", percent_text(score.delivered),
+                         percent_text(score.worst_account),
+                         score.worst_week ? ", worst week " + percent_text(*score.worst_week) : "")});
   table.add({"occupancy", percent_text(score.occupancy)});
   table.add({"goodput", percent_text(score.goodput)});
   for (const auto& [name, waits] :

@@ -24,7 +24,10 @@ constexpr double kNewJobsPart = 1.0 / 16;
 constexpr double kUrgentGap = 2;
 /// A difference in levels that is more than the noise of whole jobs.
 constexpr double kClearlyBehind = 0.25;
+/// See `Claim::starving`. It must pay for several stints, or many users could outvote their account's
+/// balance.
 constexpr double kStarvingInTurns = 16;
+constexpr double kStarvingInStints = 4;
 /// How many times better served than a lender a borrower may be, over the lookback.
 constexpr double kMostServedBorrower = 2;
 
@@ -183,7 +186,8 @@ Claim claim_of(const Cluster& cluster, Job& job, bool at_head) {
     const double own = account.entitled / std::max(account.waiting_users, 1) * stuck;
     room = std::max(room, own);
     user_gpus -= own;
-    claim.starving = stuck > kStarvingInTurns && own * cluster.turn() > job.weight * job.short_stint();
+    claim.starving =
+        stuck > kStarvingInTurns && own * cluster.turn() > kStarvingInStints * job.weight * job.short_stint();
   }
   gpus -= room;
   claim.owed_now = level_of(cluster, account, gpus + account.savings) <= 1 + kTie;

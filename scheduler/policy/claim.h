@@ -18,7 +18,7 @@ struct Claim {
   bool owed_now = false;
   bool at_head = false;
   /// It has been at the head of its user's queue for many turns, and for so long that its user's part of the
-  /// entitlement has paid for a stint. No balance stands in its way then.
+  /// entitlement has paid for several stints. No balance stands in its way then.
   bool starving = false;
   double user_level = 0;
   /// The stint, in switching costs, that a job gets before it makes way for one that has had a turn already.

@@ -149,7 +149,7 @@ class Scorer {
       return std::pair(owed, delivered);
     };
     for (Time week = scenario_.scored_from; week + kWeek <= scenario_.horizon; week += kWeek) {
-      service(week, week + kWeek, score_.worst_week);
+      service(week, week + kWeek, score_.worst_week.emplace(score_.worst_week.value_or(1)));
     }
     const auto [owed, delivered] = service(scenario_.scored_from, scenario_.horizon, score_.worst_account);
     return {.account = name,

@@ -39,7 +39,8 @@ struct AccountScore {
 struct Score {
   double delivered = 1;
   double worst_account = 1;
-  double worst_week = 1;
+  /// Empty if less than a week is scored.
+  std::optional<double> worst_week;
   double occupancy = 1;
   double goodput = 1;
   double unallocated = 0;

@@ -21,10 +21,31 @@ constexpr double kMostSeconds = 1e10;
 
 using Columns = std::map<std::string_view, size_t>;
 
+/// `28.800`: a thousand times more in one country than in another.
+bool may_be_grouped(std::string_view number) {
+  const size_t point = number.find('.');
+  return point >= 1 && point <= 3 && number[0] != '0' && number.size() == point + 4;
+}
+
+/// Only with semicolons may a point group thousands, and then only if no number shows it to be the decimal
+/// mark.
+bool point_is_decimal(const Csv& csv, const Columns& columns) {
+  if (csv.separator != ';') return true;
+  for (const CsvRow& row : csv.rows) {
+    for (const auto& [name, column] : columns) {
+      if (!name.ends_with("_s") || column >= row.cells.size()) continue;
+      const std::string& cell = row.cells[column];
+      if (cell.find('.') != std::string::npos && parse_number<double>(cell) && !may_be_grouped(cell))
+        return true;
+    }
+  }
+  return false;
+}
+
 class RowReader {
  public:
-  RowReader(const Csv& csv, const Columns& columns, const CsvRow& row)
-      : csv_(csv), columns_(columns), row_(row) {}
+  RowReader(const Csv& csv, const Columns& columns, bool decimal_point, const CsvRow& row)
+      : csv_(csv), columns_(columns), decimal_point_(decimal_point), row_(row) {}
 
   [[nodiscard]] Result<TraceJob> job() const {
     const size_t width = csv_.header.cells.size();
@@ -66,6 +87,10 @@ class RowReader {
 
   [[nodiscard]] Result<double> number(std::string_view column, double least, double most) const {
     std::string digits = TRY(text(column));
+    if (!decimal_point_ && may_be_grouped(digits)) {
+      return fail("{} is {}, where the point may be a decimal mark or group thousands; write it without one",
+                  column, digits);
+    }
     // Spreadsheets use semicolons where the comma is the decimal mark.
     if (csv_.separator == ';') std::replace(digits.begin(), digits.end(), ',', '.');
     const std::optional<double> value = parse_number<double>(digits);
@@ -94,6 +119,7 @@ class RowReader {
 
   const Csv& csv_;
   const Columns& columns_;
+  bool decimal_point_;
   const CsvRow& row_;
 };
 
@@ -123,8 +149,9 @@ Result<std::vector<TraceJob>> parse_trace(std::string_view text, const std::stri
   std::vector<TraceJob> jobs;
   jobs.reserve(csv.rows.size());
   std::unordered_map<std::string, int> lines;
+  const bool decimal_point = point_is_decimal(csv, *columns);
   for (const CsvRow& row : csv.rows) {
-    Result<TraceJob> job = RowReader(csv, *columns, row).job();
+    Result<TraceJob> job = RowReader(csv, *columns, decimal_point, row).job();
     if (!job) return job.error().within(at(row));
     const auto [first, added] = lines.emplace(job->name, row.line);
     if (!added) return fail("{}: job {} is on line {} too", at(row), job->name, first->second);

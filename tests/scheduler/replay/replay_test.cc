@@ -69,6 +69,14 @@ TEST(Trace, AWrongRowIsRefusedWithFileLineAndCause) {
   EXPECT_TRUE(contains(error_of(load_with({{"jobs.csv", ""}})), "jobs.csv:1: no header"));
 }
 
+TEST(Trace, APointThatMayGroupThousandsIsNotGuessedAt) {
+  std::string text = kHeader + "1,0,a,u1,batch,1,0,28.800,1,1\n";
+  std::replace(text.begin(), text.end(), ',', ';');
+  EXPECT_TRUE(contains(error_of(load_with({{"jobs.csv", text}})), "jobs.csv:2: duration_s is 28.800"));
+  text += "2;0.5;a;u1;batch;1;0;1;1;1\n";
+  EXPECT_EQ(must(load_with({{"jobs.csv", text}})).jobs.at(0).duration, Seconds(28.8));
+}
+
 TEST(Scenario, WrongSettingsAreRefused) {
   const auto error = [](const std::string& text) { return error_of(load_with({{"scenario.toml", text}})); };
   EXPECT_TRUE(contains(error("hosts = 1\nnodes = 2\n"), "scenario.toml:2: unknown key 'nodes'"));
