@@ -14,6 +14,18 @@ constexpr size_t kConnectionsPerUser = 256;
 /// Room for the largest command line and environment that Linux would usually start.
 constexpr size_t kLargestRequest = size_t{3} << 20;
 
+/// The agent keeps to what it found at its start, so a difference has to be pointed out.
+proto::Diagnosis diagnose_again(const Host& host) {
+  proto::Diagnosis diagnosis = diagnose(host);
+  if (diagnosis.abilities().SerializeAsString() == host.abilities().SerializeAsString()) return diagnosis;
+  proto::Check& check = *diagnosis.add_checks();
+  check.set_name("agent");
+  check.set_detail("it found otherwise when it started");
+  check.set_consequence("it goes by what it found then");
+  check.set_remedy("restart the agent, which harms no job");
+  return diagnosis;
+}
+
 proto::Response answer(const proto::Diagnosis& diagnosis) {
   proto::Response response;
   *response.mutable_diagnosis() = diagnosis;
@@ -78,7 +90,7 @@ void ClientServer::diagnose_for(Client& client) {
   client.awaits_diagnosis = true;
   if (std::exchange(diagnosing_, true)) return;
   std::thread([this] {
-    loop_.post([this, response = answer(diagnose(host_))] {
+    loop_.post([this, response = answer(diagnose_again(host_))] {
       diagnosing_ = false;
       for (auto& [key, waiting] : clients_) {
         if (std::exchange(waiting.awaits_diagnosis, false)) waiting.connection->send(response);

@@ -4,23 +4,40 @@
 #include <pwd.h>
 
 #include <set>
+#include <thread>
 
 namespace gpurota::agent {
+
+namespace {
+
+constexpr size_t kLookUpsPerUser = 32;
+
+/// The look-ups can wait for a directory server, so this is never called on the loop's thread.
+proto::User with_names(proto::User user) {
+  std::vector<char> text(size_t{1} << 20);
+  passwd account{};
+  passwd* known = nullptr;
+  ::getpwuid_r(user.uid(), &account, text.data(), text.size(), &known);
+  user.set_name(known != nullptr ? known->pw_name : std::to_string(user.uid()));
+  std::set<gid_t> groups(user.groups().begin(), user.groups().end());
+  groups.insert(user.gid());
+  for (const gid_t gid : groups) {
+    group entry{};
+    group* named = nullptr;
+    ::getgrgid_r(gid, &entry, text.data(), text.size(), &named);
+    user.add_group_names(named != nullptr ? named->gr_name : std::to_string(gid));
+  }
+  return user;
+}
+
+}  // namespace
 
 proto::User describe_user(const Credentials& peer) {
   proto::User user;
   user.set_uid(peer.uid);
   user.set_gid(peer.gid);
   user.set_is_operator(peer.uid == 0 || peer.uid == ::geteuid());
-  const passwd* account = ::getpwuid(peer.uid);
-  user.set_name(account != nullptr ? account->pw_name : std::to_string(peer.uid));
   user.mutable_groups()->Assign(peer.groups.begin(), peer.groups.end());
-  std::set<gid_t> groups(peer.groups.begin(), peer.groups.end());
-  groups.insert(peer.gid);
-  for (const gid_t gid : groups) {
-    const group* known = ::getgrgid(gid);
-    user.add_group_names(known != nullptr ? known->gr_name : std::to_string(gid));
-  }
   return user;
 }
 
@@ -32,23 +49,35 @@ proto::Response failure(proto::Failure::Kind kind, const std::string& message) {
 }
 
 Subscription Forwarder::ask(proto::Request request, const proto::User& caller, OnResponse on_response) {
-  *request.mutable_caller() = caller;
-  if (request.has_submit()) *request.mutable_submit()->mutable_spec()->mutable_owner() = caller;
-  const uint64_t ticket = ++last_ticket_;
-  proto::AgentMessage message;
-  message.mutable_request()->set_ticket(ticket);
-  *message.mutable_request()->mutable_request() = std::move(request);
-  if (!leader_.send(message)) {
-    return loop_.after({},
-                       [on_response = std::move(on_response), lost = unavailable()] { on_response(lost); });
+  if (look_ups_[caller.uid()] >= kLookUpsPerUser) {
+    return loop_.after({}, [on_response = std::move(on_response)] {
+      on_response(
+          failure(proto::Failure::UNAVAILABLE, "the agent is still waiting to learn your name and groups"));
+    });
   }
+  const uint64_t ticket = ++last_ticket_;
   waiting_[ticket] = std::move(on_response);
+  ++look_ups_[caller.uid()];
+  std::thread([this, ticket, request = std::move(request), caller]() mutable {
+    *request.mutable_caller() = with_names(caller);
+    loop_.post([this, ticket, request = std::move(request)] { send(ticket, request); });
+  }).detach();
   return {this, [this, ticket](void* /*self*/) {
             if (waiting_.erase(ticket) == 0) return;
             proto::AgentMessage abandoned;
             abandoned.set_abandoned(ticket);
             leader_.send(abandoned);
           }};
+}
+
+void Forwarder::send(uint64_t ticket, proto::Request request) {
+  if (const uid_t uid = request.caller().uid(); --look_ups_[uid] == 0) look_ups_.erase(uid);
+  if (!waiting_.contains(ticket)) return;
+  if (request.has_submit()) *request.mutable_submit()->mutable_spec()->mutable_owner() = request.caller();
+  proto::AgentMessage message;
+  message.mutable_request()->set_ticket(ticket);
+  *message.mutable_request()->mutable_request() = std::move(request);
+  if (!leader_.send(message)) deliver(ticket, unavailable());
 }
 
 void Forwarder::deliver(uint64_t ticket, const proto::Response& response) {

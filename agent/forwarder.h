@@ -10,7 +10,7 @@
 
 namespace gpurota::agent {
 
-/// Who the kernel says is asking, with the names that budgets go by. Only for the loop's thread.
+/// Who the kernel says is asking. The names that budgets go by are added when a request is sent.
 proto::User describe_user(const Credentials& peer);
 
 proto::Response failure(proto::Failure::Kind kind, const std::string& message);
@@ -29,11 +29,14 @@ class Forwarder {
   void leader_lost();
 
  private:
+  void send(uint64_t ticket, proto::Request request);
   [[nodiscard]] proto::Response unavailable() const;
 
   EventLoop& loop_;
   LeaderLink& leader_;
   std::map<uint64_t, OnResponse> waiting_;
+  /// How many threads are looking up each user.
+  std::map<uid_t, size_t> look_ups_;
   uint64_t last_ticket_ = 0;
 };
 

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/text.h"
-#include "ckpt/held_files.h"
+#include "ckpt/safe_paths.h"
 #include "proto/stored.h"
 
 namespace gpurota::agent {

@@ -33,6 +33,8 @@ class JobDirectory {
   [[nodiscard]] std::string status() const { return path_ + "/status"; }
   /// What a park under way has found so far.
   [[nodiscard]] std::string parking() const { return path_ + "/parking"; }
+  /// Names the life that has been sent its warning.
+  [[nodiscard]] std::string warned() const { return path_ + "/warned"; }
   [[nodiscard]] std::string socket() const { return path_ + "/supervisor.sock"; }
   /// Held by the supervisor, and by any CRIU that it has started.
   [[nodiscard]] std::string lock() const { return path_ + "/supervisor.lock"; }

@@ -13,6 +13,9 @@ namespace {
 using Kind = ckpt::Setback::Kind;
 
 constexpr int kKilled = 128 + 9;
+/// How long a launcher may take to give up once one of its workers has died.
+constexpr Seconds kLauncherPatience{60};
+constexpr uint32_t kImageTries = 2;
 constexpr Seconds kStepRetry{1};
 constexpr Seconds kStartRetry{3};
 /// Inspections come quickly at first, while a job is setting itself up. Each one also saves the record, which
@@ -31,6 +34,9 @@ class Finisher {
     if (outcome_.obstacles)
       status_.mutable_obstacles()->Assign(outcome_.obstacles->begin(), outcome_.obstacles->end());
     if (in_stint(job_)) add_use();
+    if (outcome_.process_vanished) {
+      job_.set_suspect_until_ran_s(status_.ran_s() + (stint_time(job_, now_) + kLauncherPatience).count());
+    }
     if (outcome_.setback) return failed(step, *outcome_.setback);
     switch (step) {
       case proto::STEP_LAUNCH:
@@ -47,6 +53,7 @@ class Finisher {
       case proto::STEP_DUMP:
         return dumped();
       case proto::STEP_RESTORE:
+        job_.set_freshly_restored(true);
         return enter(proto::STATE_PARKED, "it is being restored");
       case proto::STEP_WARN:
         return warned();
@@ -92,6 +99,8 @@ class Finisher {
     enter(proto::STATE_RUNNING, "");
     job_.clear_parked();
     job_.set_image_is_current(false);
+    job_.set_freshly_restored(false);
+    job_.set_image_failures(0);
     job_.set_park_failures(0);
     job_.set_dump_failed(false);
     schedule_inspection();
@@ -128,6 +137,7 @@ class Finisher {
     *job_.mutable_image_parked() = job_.parked();
     job_.set_image_is_current(true);
     job_.set_image_is_stale(false);
+    job_.set_freshly_restored(false);
     // An image made only to make a move safe leaves the job where it is.
     if (!status_.holds_gpus()) end_processes(proto::ENDING_STORE, job_.cause());
   }
@@ -152,6 +162,7 @@ class Finisher {
   }
 
   void drop_image() {
+    job_.set_image_failures(0);
     job_.set_image(0);
     job_.set_image_is_current(false);
     job_.clear_image_parked();
@@ -186,6 +197,10 @@ class Finisher {
     }
     if (!outcome_.exit_code) return fall_back("its processes were killed from outside");
     const int code = *outcome_.exit_code;
+    if (code != 0 && status_.ran_s() + stint_time(job_, outcome_.at).count() < job_.suspect_until_ran_s()) {
+      return fall_back(
+          fmt::format("it exited with code {} after a process died during a call of the driver", code));
+    }
     end_job(code == 0 ? proto::STATE_COMPLETED : proto::STATE_FAILED, proto::ENDED_BY_EXIT, code,
             fmt::format("it exited with code {}", code));
   }
@@ -199,6 +214,8 @@ class Finisher {
   /// Its processes were lost, through no wish of its own.
   void fall_back(const std::string& cause) {
     job_.set_stint_ends_in_store(false);
+    job_.set_suspect_until_ran_s(0);
+    if (job_.image_failures() >= kImageTries) drop_image();
     if (job_.image() != 0) {
       const std::string reason = cause + "; it goes on from its last image";
       release_gpus(proto::ENDED_BY_FAULT, reason);
@@ -230,7 +247,11 @@ class Finisher {
   }
 
   void failed(proto::Step step, const ckpt::Setback& setback) {
-    if (outcome_.move_refused) job_.set_move_failures(job_.move_failures() + 1);
+    if (outcome_.move_refused) {
+      job_.set_move_failures(job_.move_failures() + 1);
+    } else if (step == proto::STEP_UNPARK && setback.kind == Kind::kLost && job_.freshly_restored()) {
+      job_.set_image_failures(job_.image_failures() + 1);
+    }
     if (setback.kind == Kind::kLost && step != proto::STEP_REAP)
       return end_processes(proto::ENDING_FAULT, setback.message);
     switch (step) {
@@ -241,7 +262,7 @@ class Finisher {
       case proto::STEP_RESTORE:
         return restore_failed(setback);
       case proto::STEP_UNPARK:
-        if (outcome_.thawed) job_.set_image_is_current(false);
+        if (outcome_.thawed || job_.freshly_restored()) job_.set_image_is_current(false);
         return give_up_start(setback.message, false);
       case proto::STEP_PAUSE:
         return decline("paused", setback.message);

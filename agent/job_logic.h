@@ -53,6 +53,8 @@ struct Outcome {
   std::optional<int> exit_code;
   /// It stays parked, but its CPU threads ran for a moment.
   bool thawed = false;
+  /// One of its CUDA processes died during a driver call, and the rest of it lives.
+  bool process_vanished = false;
   /// The driver itself refused to move it.
   bool move_refused = false;
   proto::ParkedState parked;

@@ -35,14 +35,15 @@ class Planner {
     }
     const bool cancelled = is_unsettled(job_) && order_.goal() == proto::GOAL_CANCEL;
     if (cancelled && job_.ending() != proto::ENDING_CANCEL && !facts_.processes_gone) return cancel();
+    const bool may_run_again = job_.ending() == proto::ENDING_NONE || job_.ending() == proto::ENDING_REQUEUE;
+    if (may_run_again && !facts_.processes_gone && time_left() && *time_left() <= Seconds(0)) {
+      return warn(proto::ENDING_TIMEOUT,
+                  "it reached its time limit of " + format_duration(Seconds(spec().time_limit_s())));
+    }
     if (job_.ending() != proto::ENDING_NONE) return go_on_ending();
     // A restored job can reach its end before it is unparked, and has had a stint all the same.
     if (status_.holds_gpus() && !in_stint(job_)) return go_on_starting();
     if (facts_.processes_gone) return go_on_ending();
-    if (time_left() && *time_left() <= Seconds(0)) {
-      return warn(proto::ENDING_TIMEOUT,
-                  "it reached its time limit of " + format_duration(Seconds(spec().time_limit_s())));
-    }
     const Wake retry = is_unsettled(job_) ? pursue_goal() : std::nullopt;
     return job_.step() == proto::STEP_NONE ? earlier(retry, keep_watch()) : std::nullopt;
   }
@@ -113,8 +114,9 @@ class Planner {
     }
     if (!in_stint(job_)) return std::nullopt;
     if (now_.monotonic.count() >= job_.inspect_at()) return start_unasked(proto::STEP_INSPECT);
+    const bool limited = time_left().value_or(Seconds(0)) > Seconds(0);
     const Wake wake =
-        earlier(Seconds(job_.inspect_at()), time_left() ? Wake(now_.monotonic + *time_left()) : std::nullopt);
+        earlier(Seconds(job_.inspect_at()), limited ? Wake(now_.monotonic + *time_left()) : std::nullopt);
     if (spec().gpu_memory_bytes() == 0) return wake;
     if (now_.monotonic.count() < job_.audit_at()) return earlier(wake, Seconds(job_.audit_at()));
     job_.set_audit_at((now_.monotonic + kAuditGap).count());
@@ -146,7 +148,7 @@ class Planner {
     if (const Wake later = backing_off()) return later;
     if (facts_.processes_gone || now_.monotonic.count() >= job_.kill_at())
       return start_unasked(proto::STEP_REAP);
-    return Seconds(job_.kill_at());
+    return earlier(Seconds(job_.kill_at()), keep_watch());
   }
 
   /// A start is seen through before any later assignment is looked at.

@@ -43,6 +43,20 @@ std::unique_ptr<ckpt::JobProcesses> JobSite::processes() const {
   return std::make_unique<ProcessTree>(tree);
 }
 
+bool JobSite::has_process(pid_t pid) const {
+  if (const auto own = cgroup()) {
+    const std::vector<pid_t> pids = own->pids();
+    return std::binary_search(pids.begin(), pids.end(), pid);
+  }
+  const auto life = directory_.read_life();
+  if (!life || (is_adopted(job_) && ckpt::real_uid(pid) != job_.assignment().spec().owner().uid()))
+    return false;
+  for (auto stat = read_process_stat(pid); stat; stat = read_process_stat(pid = stat->parent)) {
+    if (pid == life->pid()) return stat->start_ticks == life->start_ticks();
+  }
+  return false;
+}
+
 bool JobSite::has_ended(Seconds timeout) const {
   const auto init = directory_.find_init();
   return !init || init->ended(timeout);

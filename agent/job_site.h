@@ -20,6 +20,8 @@ class JobSite {
       : host_(host), directory_(directory), job_(job) {}
 
   [[nodiscard]] std::unique_ptr<ckpt::JobProcesses> processes() const;
+  /// Quicker than `processes`, which may have to read all of /proc.
+  [[nodiscard]] bool has_process(pid_t pid) const;
   /// Waits up to `timeout` for its init to end.
   [[nodiscard]] bool has_ended(Seconds timeout = {}) const;
 

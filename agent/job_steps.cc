@@ -192,19 +192,24 @@ class StepRunner {
     if (const auto denied = site_.allow_gpus({}); !denied) log::warn("{}", denied.error().message);
   }
 
-  /// A driver call can kill its target. If the job dies of a signal just then, that was not its own doing.
-  Attempt check_for_crash(const proto::ParkedState& state, bool frozen) {
-    const auto job = site_.processes();
-    std::vector<pid_t> alive = job->pids();
+  [[nodiscard]] bool all_alive(const proto::ParkedState& state) const {
+    std::vector<pid_t> alive = site_.processes()->pids();
     std::transform(alive.begin(), alive.end(), alive.begin(), ckpt::pid_in_job);
     const auto lives = [&](pid_t pid) { return std::count(alive.begin(), alive.end(), pid) > 0; };
-    if (std::all_of(state.processes().begin(), state.processes().end(), lives)) return {};
+    return std::all_of(state.processes().begin(), state.processes().end(), lives);
+  }
+
+  /// A driver call can kill its target. If the job then fails, that was not its own doing.
+  Attempt check_for_crash(const proto::ParkedState& state, bool frozen) {
+    if (all_alive(state)) return {};
+    const auto job = site_.processes();
     (void)job->thaw();
-    if (!site_.has_ended(kCrashReport) && frozen) (void)job->freeze();
+    outcome_.process_vanished = !site_.has_ended(kCrashReport);
+    if (outcome_.process_vanished && frozen) (void)job->freeze();
     const auto exit = directory_.read_exit();
-    if (!exit || exit->code <= 128) return {};
-    return Setback(Kind::kLost, fmt::format("it died of signal {} during a checkpoint call of the driver",
-                                            exit->code - 128));
+    if (!exit || exit->code == 0) return {};
+    return Setback(Kind::kLost,
+                   fmt::format("it ended with code {} during a checkpoint call of the driver", exit->code));
   }
 
   /// While no move has succeeded, each failure is followed by the other form.
@@ -250,6 +255,9 @@ class StepRunner {
     // While an earlier agent's dump is under way, the job holds CRIU's own files and cannot be judged.
     if (directory_.read_life().value_or(proto::Life()).dumping() != job_.dumps()) {
       TRY(site_.processes()->freeze());
+      // Such an image would replace a good one.
+      if (!all_alive(job_.parked()))
+        return Setback(Kind::kLasting, "one of its CUDA processes has died since it last ran");
       outcome_.obstacles = site_.obstacles(true);
       if (!outcome_.obstacles->empty()) return Setback(Kind::kLasting, outcome_.obstacles->front().cause());
     }
@@ -257,6 +265,10 @@ class StepRunner {
   }
 
   Attempt restore() {
+    // The doctor's trial job was never parked, and a host that is short of memory must still pass that check.
+    const auto memory =
+        host_.memory.reserve(job_.has_parked() ? ckpt::image_size(directory_.image(job_.image())) : Bytes());
+    if (!memory) return Setback(Kind::kShortOfMemory, memory.error().message);
     TRY(site_.prepare());
     if (!job_.parked().processes().empty()) {
       const ckpt::ParkTools tools = TRY(park_tools());
@@ -269,8 +281,12 @@ class StepRunner {
 
   Attempt warn() {
     const auto init = directory_.find_init();
-    if (const auto exit = directory_.read_exit()) outcome_.exit_code = exit->code;
-    if (!init || outcome_.exit_code) return {};
+    // After a crash, an exit may be the answer to this very warning.
+    const std::string life = std::to_string(job_.life());
+    const auto exit = directory_.read_exit();
+    if (exit && read_file(directory_.warned()).value_or("") != life) outcome_.exit_code = exit->code;
+    if (!init || exit) return {};
+    (void)replace_file(directory_.warned(), life);
     const proto::JobSpec& spec = job_.assignment().spec();
     // A paused job needs its GPU to save its state.
     site_.set_seated(true);

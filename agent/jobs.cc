@@ -82,8 +82,7 @@ const proto::JobRecord* Jobs::find(uint64_t id) const {
 const proto::JobRecord* Jobs::find_by_process(pid_t pid) const {
   for (const auto& [id, job] : jobs_) {
     if (!has_processes(job.record) && !job.working) continue;
-    const std::vector<pid_t> pids = JobSite(host_, directory_of(host_, id), job.record).processes()->pids();
-    if (std::count(pids.begin(), pids.end(), pid) > 0) return &job.durable;
+    if (JobSite(host_, directory_of(host_, id), job.record).has_process(pid)) return &job.durable;
   }
   return nullptr;
 }

@@ -1,8 +1,11 @@
 #include "agent/supervisor_client.h"
 
+#include <csignal>
+
 #include "agent/supervisor/supervisor_contract.h"
 #include "base/files.h"
 #include "base/install.h"
+#include "base/text.h"
 #include "base/unix_socket.h"
 #include "proto/framing.h"
 
@@ -19,13 +22,27 @@ Result<Fd> start_supervisor(const JobDirectory& directory, const std::optional<C
   const Fd lock = TRY(try_lock(directory.lock()));
   const Fd listener = TRY(listen_unix(directory.socket(), 0600));
   Fd connection = TRY(connect_unix(directory.socket()));
-  TRY(spawn({.argv = {installed_path("bin/gpurota-supervisor"), directory.path()},
-             .descriptors = {{kSupervisorLock, lock.get()}, {kSupervisorListener, listener.get()}},
-             .detached = true,
-             .prepare = [join = home ? home->joiner() : nullptr] {
-               return ::chdir("/") == 0 && (!join || join());
-             }}));
+  const Process supervisor =
+      TRY(spawn({.argv = {installed_path("bin/gpurota-supervisor"), directory.path()},
+                 .descriptors = {{kSupervisorLock, lock.get()}, {kSupervisorListener, listener.get()}},
+                 .detached = true,
+                 .prepare = [join = home ? home->joiner() : nullptr] {
+                   return ::chdir("/") == 0 && (!join || join());
+                 }}));
+  // Written in place, since the lock is on this very file.
+  const uint64_t began = read_process_stat(supervisor.pid()).value_or({}).start_ticks;
+  (void)write_all(lock.get(), fmt::format("{:<10} {:<20}\n", supervisor.pid(), began));
   return connection;
+}
+
+/// For one that is stuck, as on a file server that does not answer.
+void kill_supervisor(const JobDirectory& directory) {
+  const std::string text = read_file(directory.lock()).value_or("");
+  const auto words = split(text, " \n");
+  if (words.size() != 2) return;
+  const auto stuck =
+      Process::open(parse_number<pid_t>(words[0]).value_or(0), parse_number<uint64_t>(words[1]).value_or(0));
+  if (stuck) stuck->signal(SIGKILL);
 }
 
 Result<Fd> reach_supervisor(const JobDirectory& directory, const std::optional<Cgroup>& home,
@@ -69,6 +86,7 @@ Result<> await_supervisor_end(const JobDirectory& directory, Seconds timeout) {
     return lock || lock.error().os_code != EWOULDBLOCK;
   };
   if (wait_until(free, timeout)) return {};
+  kill_supervisor(directory);
   return fail("its supervisor is still at work");
 }
 

@@ -13,7 +13,8 @@ namespace gpurota::agent {
 [[nodiscard]] ckpt::Attempt ask_supervisor(const JobDirectory& directory, const std::optional<Cgroup>& home,
                                            proto::SupervisorRequest request);
 
-/// Waits until neither a supervisor nor its CRIU is at work on the job.
+/// Waits until neither a supervisor nor its CRIU is at work on the job. Past `timeout` it kills the
+/// supervisor, and fails.
 Result<> await_supervisor_end(const JobDirectory& directory, Seconds timeout);
 
 }  // namespace gpurota::agent

@@ -13,6 +13,8 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "ckpt/held_files.h"
+#include "ckpt/image_audit.h"
+#include "ckpt/mounts.h"
 #include "ckpt/procfs.h"
 #include "proto/stored.h"
 
@@ -102,7 +104,9 @@ std::function<bool()> borrow_ids_if_needed(const CriuTask& task, pid_t init) {
   };
 }
 
-Result<> publish(const std::string& draft, const std::string& image, const proto::ImageManifest& manifest) {
+Result<> publish(const CriuTask& task, const std::string& draft, const proto::ImageManifest& manifest) {
+  const std::string& image = task.image;
+  if (task.owner.uid() != 0) TRY(audit_image(draft, manifest));
   for (const std::string& name : TRY(list_directory(draft)))
     TRY(sync_path(fmt::format("{}/{}", draft, name)));
   TRY(proto::save_message(draft + "/manifest", manifest));
@@ -149,8 +153,16 @@ Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& pids, c
   manifest.set_status_key(TRY(external_key(init, kStatusDescriptor)));
   list_held_files(open_files(init, pids), manifest);
 
+  if (const auto settled = settle_mounts(init, manifest); !settled)
+    return Setback(Kind::kLasting, settled.error().message);
+
+  // CRIU writes its statistics last. A draft without them means that both it and its parent were killed.
   const std::string draft = task.image + ".draft";
+  const std::string statistics = task.work + "/stats-dump";
+  if (path_exists(draft) && !path_exists(statistics))
+    return Setback(Kind::kLost, "CRIU was killed in the middle of a dump");
   TRY(remove_tree(draft));
+  TRY(remove_tree(statistics));
   TRY(make_directories(draft, 0700));
   TRY(make_directories(task.work, 0700));
   SpawnOptions options = common_options(task, "dump", draft);
@@ -162,10 +174,20 @@ Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& pids, c
   // CRIU injects code into the job, and one that is killed may leave that behind.
   Attempt setback = run_criu(task, options, "dump", Kind::kLost);
   if (!setback) {
-    if (const auto published = publish(draft, task.image, manifest); !published) setback = published.error();
+    if (const auto published = publish(task, draft, manifest); !published) setback = published.error();
   }
   (void)remove_tree(draft);
   return setback;
+}
+
+Bytes image_size(const std::string& image) {
+  Bytes total;
+  for (const std::string& name : list_directory(image).value_or({})) {
+    struct stat status {};
+    if (::stat(fmt::format("{}/{}", image, name).c_str(), &status) == 0)
+      total += Bytes{static_cast<uint64_t>(status.st_size)};
+  }
+  return total;
 }
 
 Result<proto::ImageManifest> read_manifest(const std::string& image) {
@@ -174,8 +196,8 @@ Result<proto::ImageManifest> read_manifest(const std::string& image) {
 
 Attempt restore(const CriuTask& task, const proto::ImageManifest& manifest, RestoreHandover handover,
                 pid_t& init) {
-  if (const auto intact = check_held_files(manifest, task.owner); !intact) {
-    return Setback(Kind::kLasting, intact.error().message);
+  for (const Result<>& intact : {check_mounts(manifest), check_held_files(manifest, task.owner)}) {
+    if (!intact) return Setback(Kind::kLasting, intact.error().message);
   }
   const std::string root = task.work + "/root";
   const std::string pid_file = task.work + "/pid";

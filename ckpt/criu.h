@@ -46,6 +46,9 @@ struct CriuTask {
 [[nodiscard]] Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& pids,
                            const std::string& log_path);
 
+/// About as much memory as its job will take.
+Bytes image_size(const std::string& image);
+
 Result<proto::ImageManifest> read_manifest(const std::string& image);
 
 struct RestoreHandover {

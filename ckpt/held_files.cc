@@ -1,6 +1,7 @@
 #include "ckpt/held_files.h"
 
 #include <fcntl.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "base/text.h"
 #include "ckpt/as_user.h"
 #include "ckpt/procfs.h"
+#include "ckpt/safe_paths.h"
 
 namespace gpurota::ckpt {
 
@@ -28,13 +30,24 @@ std::string mapping_link(pid_t pid, const Mapping& mapping) {
   return proc_path(pid, fmt::format("map_files/{:x}-{:x}", mapping.start, mapping.end));
 }
 
+/// From what the kernel has cached, so that a file server that hangs does not hang the caller.
+bool stat_cached(const std::string& path, struct stat& status) {
+  struct statx found {};
+  if (::statx(AT_FDCWD, path.c_str(), AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &found) != 0) return false;
+  status.st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
+  status.st_ino = found.stx_ino;
+  status.st_mode = found.stx_mode;
+  status.st_nlink = found.stx_nlink;
+  status.st_size = static_cast<off_t>(found.stx_size);
+  return true;
+}
+
 /// Follows one of /proc's links to an open file. The link's own mode says how the file was opened.
 std::optional<OpenFile> examine(pid_t pid, const std::string& link) {
   OpenFile open{.pid = pid};
   struct stat opened_for {};
   std::string path = read_link(link).value_or("");
-  if (!path.starts_with('/') || ::stat(link.c_str(), &open.status) != 0 ||
-      ::lstat(link.c_str(), &opened_for) != 0) {
+  if (!path.starts_with('/') || !stat_cached(link, open.status) || ::lstat(link.c_str(), &opened_for) != 0) {
     return std::nullopt;
   }
   if (path.ends_with(kDeleted)) {
@@ -82,15 +95,6 @@ void add_open_files(pid_t pid, std::vector<OpenFile>& files) {
   });
 }
 
-bool is_below(std::string_view path, std::string_view directory) {
-  return path.starts_with(directory) && (path.size() == directory.size() || path[directory.size()] == '/');
-}
-
-/// Pseudo-terminals and /proc belong to the restored processes, and do not exist before them.
-bool made_by_restore(std::string_view path) {
-  return is_below(path, "/proc") || is_below(path, "/dev/pts") || path == "/dev/ptmx";
-}
-
 /// To be run as the owner. Owning a file is enough, since its owner can change its mode.
 Result<struct stat> reach(const std::string& root, const proto::HeldFile& file) {
   const Fd fd = TRY(open_without_links(root, file.path(), O_PATH));
@@ -125,7 +129,7 @@ std::vector<OpenFile> open_files(pid_t init, const std::vector<pid_t>& pids) {
   // CRIU knows a handed file by its mount too: the same log opened by its path is an ordinary file.
   for (const int handed : {kLogDescriptor, kStatusDescriptor}) {
     struct stat status {};
-    if (::stat(descriptor_link(init, handed).c_str(), &status) != 0) continue;
+    if (!stat_cached(descriptor_link(init, handed), status)) continue;
     std::erase_if(files, [&](const OpenFile& open) {
       return same_file(open.status, status) && open.file.has_fd() &&
              mount_of(open.pid, open.file.fd()) == mount_of(init, handed);

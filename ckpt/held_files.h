@@ -13,9 +13,6 @@
 
 namespace gpurota::ckpt {
 
-/// The job's own tmpfs, which travels inside its image.
-constexpr std::string_view kJobTmpfs = "/dev/shm";
-
 /// In a job's init, the descriptors that the supervisor opened for it. CRIU is handed these two files.
 constexpr int kLogDescriptor = 1;
 constexpr int kStatusDescriptor = 3;

@@ -12,6 +12,8 @@
 #include "ckpt/as_user.h"
 #include "ckpt/held_files.h"
 #include "ckpt/procfs.h"
+#include "ckpt/safe_paths.h"
+#include "ckpt/unix_peers.h"
 
 namespace gpurota::ckpt {
 
@@ -33,22 +35,44 @@ Sockets sockets_of(const std::vector<pid_t>& pids) {
   return sockets;
 }
 
-/// {holder, name} for each of these Unix sockets that has one. An abstract name starts with @.
-std::vector<std::pair<pid_t, std::string>> unix_names(const Sockets& sockets) {
+struct UnixName {
+  pid_t holder = 0;
+  /// An abstract one starts with @.
+  std::string name;
+  std::string inode;
+};
+
+/// For each of these sockets that is a Unix one and has a name.
+std::vector<UnixName> unix_names(const Sockets& sockets) {
   constexpr size_t kInode = 6;
-  std::vector<std::pair<pid_t, std::string>> names;
+  std::vector<UnixName> names;
   if (sockets.empty()) return names;
   const std::string table = read_file("/proc/net/unix").value_or("");
   for (const std::string_view line : split(table, "\n")) {
     const auto words = split(line, " ");
     const auto holder = words.size() > kInode + 1 ? sockets.find(words[kInode]) : sockets.end();
     if (holder == sockets.end()) continue;
-    names.emplace_back(holder->second, line.substr(words[kInode].end() - line.begin() + 1));
+    names.push_back(
+        {holder->second, std::string(line.substr(words[kInode].end() - line.begin() + 1)), holder->first});
   }
   return names;
 }
 
-/// Connections to the outside come back closed, which clients cope with. One inside the job would too.
+/// The driver's own connections are left out, since a park closes them.
+Finding outer_connection(Sockets sockets) {
+  if (sockets.empty()) return std::nullopt;
+  for (const UnixName& named : unix_names(sockets)) {
+    if (named.name.starts_with("@cuda-uvmfd")) sockets[named.inode] = 0;
+  }
+  for (const auto& [inode, peer] : unix_peers()) {
+    const auto holder = sockets.find(std::to_string(inode));
+    if (holder == sockets.end() || holder->second == 0 || sockets.contains(std::to_string(peer))) continue;
+    return describe_process(holder->second) + " has a Unix connection to a process outside the job";
+  }
+  return std::nullopt;
+}
+
+/// TCP connections to the outside come back closed, which clients cope with. One inside the job would too.
 Finding inner_connection(const Sockets& sockets) {
   constexpr size_t kInode = 9;
   if (sockets.size() < 2) return std::nullopt;
@@ -70,23 +94,11 @@ Finding inner_connection(const Sockets& sockets) {
   return std::nullopt;
 }
 
-/// Whether only root can change what `directory` refers to.
-bool is_fixed(const std::string& directory) {
-  struct stat self {};
-  struct stat parent {};
-  if (directory == "/") return true;
-  const std::string above = parent_of(directory);
-  if (::lstat(directory.c_str(), &self) != 0 || ::lstat(above.c_str(), &parent) != 0) return false;
-  const bool shut = (parent.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-  const bool sticky = (parent.st_mode & S_ISVTX) != 0 && self.st_uid == 0;
-  return S_ISDIR(self.st_mode) && parent.st_uid == 0 && (shut || sticky) && is_fixed(above);
-}
-
 /// Whether root can make and remove `path` at a restore without being led somewhere else by a link.
 bool safe_to_recreate(const StoreSubject& job, const std::string& path) {
   if (job.owner == 0) return true;
-  if (!path.starts_with('/') || path.find("/..") != std::string::npos) return false;
-  if (!path.starts_with(std::string(kJobTmpfs) + "/")) return is_fixed(parent_of(path));
+  if (!is_plain(path)) return false;
+  if (!is_below(path, kJobTmpfs)) return is_fixed(parent_of(path));
   const auto directory = open_without_links(proc_path(job.init, "root"), parent_of(path), O_PATH);
   return directory || directory.error().os_code == ENOENT;
 }
@@ -113,7 +125,13 @@ Finding file_obstacle(const StoreSubject& job) {
                          describe_process(open.pid), path);
     }
     if (is_anonymous(open, anonymous) || path.starts_with("/proc/")) continue;
-    const bool inside = path.starts_with(std::string(kJobTmpfs) + "/");
+    const bool inside = is_below(path, kJobTmpfs);
+    const auto access = static_cast<int>(open.file.access());
+    if (job.device_directory && !inside && !open.unlinked && ::access(path.c_str(), access) != 0 &&
+        errno == EACCES) {
+      return fmt::format("{} holds {}, which root may not open, as on a root-squashed share",
+                         describe_process(open.pid), path);
+    }
     const bool other_name =
         open.unlinked ? open.status.st_nlink > 0 : path.find("/.nfs") != std::string::npos;
     if ((other_name && !inside) || (open.unlinked && !safe_to_recreate(job, path))) {
@@ -143,7 +161,7 @@ Finding process_obstacle(pid_t pid, pid_t init) {
 std::optional<std::string> park_obstacle(const std::vector<pid_t>& pids) {
   // PyTorch maps the NCCL library whether or not it is used. A communicator shows by these names.
   std::vector<pid_t> ranks;
-  for (const auto& [pid, name] : unix_names(sockets_of(pids))) {
+  for (const auto& [pid, name, inode] : unix_names(sockets_of(pids))) {
     if (name.find("/nccl-socket-") != std::string::npos) ranks.push_back(pid);
   }
   for (const pid_t pid : pids) {
@@ -168,11 +186,12 @@ std::optional<std::string> store_obstacle(const StoreSubject& job) {
     if (Finding finding = process_obstacle(pid, job.init)) return finding;
   }
   const Sockets sockets = sockets_of(job.pids);
-  for (const auto& [pid, name] : unix_names(sockets)) {
+  for (const auto& [pid, name, inode] : unix_names(sockets)) {
     if (name.starts_with('@') || safe_to_recreate(job, name)) continue;
     return fmt::format("{} has a socket at {}; keep sockets in $TMPDIR", describe_process(pid), name);
   }
   if (Finding finding = inner_connection(sockets)) return finding;
+  if (Finding finding = outer_connection(sockets)) return finding;
   return file_obstacle(job);
 }
 

@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <optional>
 
 #include "agent/supervisor/init_contract.h"
 
@@ -30,11 +31,16 @@ namespace {
   ::_exit(error == ENOENT ? 127 : 126);
 }
 
-int supervise(pid_t command, const sigset_t& every) {
+/// The command's exit code, or none if the host's shutdown ended it: that is no verdict on the job.
+std::optional<int> supervise(pid_t command, const sigset_t& every) {
   int code = -1;
+  bool host_stops = false;
   bool warned = false;
   for (;;) {
-    const int signal = ::sigwaitinfo(&every, nullptr);
+    siginfo_t sender{};
+    const int signal = ::sigwaitinfo(&every, &sender);
+    // The agent sends the init no SIGTERM. A sender outside the job's namespace has pid 0 in it.
+    host_stops = host_stops || (signal == SIGTERM && sender.si_pid == (::getpid() == 1 ? 0 : 1));
     warned = warned || signal == warning_notice();
     // SIGCONT is how the agent thaws a job without cgroups, and it sends that to each process itself.
     if (code < 0 && signal > 0 && signal != SIGCHLD && signal != SIGCONT && signal != warning_notice()) {
@@ -48,7 +54,7 @@ int supervise(pid_t command, const sigset_t& every) {
     // Signals are taken lowest first, so the notice can still be waiting behind the command's SIGCHLD.
     sigset_t pending;
     warned = warned || (::sigpending(&pending) == 0 && ::sigismember(&pending, warning_notice()) == 1);
-    if (code >= 0 && (!warned || ended < 0)) return code;
+    if (code >= 0 && (!warned || ended < 0)) return host_stops ? std::nullopt : std::optional(code);
   }
 }
 
@@ -77,11 +83,11 @@ int run(char** command_line) {
   const pid_t command = ::fork();
   if (command == 0) run_command(command_line);
   if (command < 0) std::perror("gpurota: cannot start the command");
-  const int code = command < 0 ? 126 : supervise(command, every);
-  ::dprintf(kStatusDescriptor, "%d\n", code);
+  const std::optional<int> code = command < 0 ? 126 : supervise(command, every);
+  if (code) ::dprintf(kStatusDescriptor, "%d\n", *code);
   ::fdatasync(kStatusDescriptor);
   if (!first_in_namespace) kill_orphans();
-  return code;
+  return code.value_or(128 + SIGTERM);
 }
 
 }  // namespace

@@ -19,6 +19,7 @@
 #include "base/install.h"
 #include "ckpt/as_user.h"
 #include "ckpt/held_files.h"
+#include "ckpt/safe_paths.h"
 #include "proto/framing.h"
 
 namespace gpurota::agent {

@@ -3,9 +3,11 @@
 // directory, so it leaves when the job has no process, and another takes its place if it is killed.
 
 #include <fcntl.h>
+#include <linux/keyctl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <array>
@@ -74,6 +76,10 @@ class Supervisor {
     TRY(clear_away(request));
     TRY(remove_tree(directory_.status()));
     const Fd status = TRY(open_file(directory_.status(), O_WRONLY | O_APPEND | O_CREAT));
+    // The room for the exit code is taken now, so that a full disk cannot make an exit look like a kill.
+    if (::fallocate(status.get(), FALLOC_FL_KEEP_SIZE, 0, 16) != 0 && errno != EOPNOTSUPP) {
+      return fail_errno("cannot make room in {}", directory_.path());
+    }
     proto::Life life;
     life.set_number(request.life());
     life.set_boot_id(boot_id());
@@ -159,6 +165,8 @@ int main(int argc, char** argv) {
     std::fputs("gpurota-supervisor is started by gpurota-agent\n", stderr);
     return 2;
   }
+  // Or the job would possess the keys of whoever started the agent.
+  ::syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr);
   // A restored job is an orphan once CRIU has left.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0);
   agent::Supervisor(agent::JobDirectory(argv[1])).run();

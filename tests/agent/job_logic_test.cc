@@ -161,7 +161,9 @@ TEST_F(JobLogic, APreemptedJobIsRequeuedOnlyAfterThreeFailedParks) {
     fail_step(STEP_PARK, Kind::kPassing);
   }
   expect_steps({STEP_WARN});
-  EXPECT_EQ(wake, now.monotonic + Seconds(300));
+  pass(299);
+  expect_steps({});
+  EXPECT_EQ(wake, now.monotonic + Seconds(1));
   facts.processes_gone = true;
   ASSERT_EQ(next(), STEP_REAP);
   finish({.exit_code = 0});
@@ -198,6 +200,30 @@ TEST_F(JobLogic, AJobThatEndedBeforeItsWarningIsNotRunAgain) {
   ASSERT_EQ(next(), STEP_REAP);
   finish({.exit_code = 0});
   EXPECT_EQ(status().state(), STATE_COMPLETED);
+}
+
+TEST_F(JobLogic, TheTimeLimitCutsALongGracePeriodShort) {
+  order.mutable_spec()->set_on_preempt(ON_PREEMPT_REQUEUE);
+  order.mutable_spec()->set_time_limit_s(10);
+  start(1);
+  pass(1);
+  ask(GOAL_YIELD);
+  expect_steps({STEP_WARN});
+  pass(9);
+  expect_steps({});
+  pass(30);
+  expect_steps({STEP_REAP});
+  EXPECT_EQ(status().state(), STATE_TIMEOUT);
+}
+
+TEST_F(JobLogic, ARestoredJobThatCannotBeUnparkedIsDumpedAfreshBeforeItIsKilled) {
+  start_and_store();
+  grant("a");
+  ASSERT_EQ(next(), STEP_RESTORE);
+  finish();
+  fail_step(STEP_UNPARK, Kind::kPassing);
+  ask(GOAL_STORE);
+  expect_steps({STEP_DUMP, STEP_REAP});
 }
 
 TEST_F(JobLogic, ACancelDuringAGracePeriodWins) {

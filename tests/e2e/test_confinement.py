@@ -163,6 +163,35 @@ def test_a_swap_between_the_check_and_criu_is_caught_before_the_job_runs(make_cl
     assert "secret" not in cluster.log(job)
 
 
+def test_an_image_in_which_a_link_has_replaced_an_open_file_is_not_kept(make_cluster):
+    """The link is planted as it could be from outside: after CRIU has noted the name, and before tar runs."""
+    cluster = make_cluster(start=False)
+    after = f"""
+        [ "$1" = dump ] && [ -e {cluster.work}/plant ] || exit 0
+        while [ "$1" != --images-dir ]; do shift; done
+        mkdir -p {cluster.root}/planted/d && ln -s /etc/hostname {cluster.root}/planted/d/f
+        tar -C {cluster.root}/planted -czf "$2"/tmpfs-*.img .
+    """
+    cluster.start(agent=["--criu", wrap_criu(cluster, after=after)])
+    cluster.require("store")
+    job = cluster.submit(
+        "--", "sh", "-c", "mkdir /dev/shm/d; exec 7>>/dev/shm/d/f; touch plant; sleep 3600", user=USER
+    )
+    wait_until((cluster.work / "plant").exists, "its file")
+    assert "a link stands in the way" in cluster.suspend(job, "stored", expect=2).stderr
+    assert not list((cluster.dir / f"host0/jobs/{job}/images").iterdir())
+
+
+def test_a_file_that_is_removed_behind_the_checks_back_fails_the_dump(make_cluster):
+    cluster = make_cluster(start=False)
+    data = cluster.work / "own/data"
+    cluster.start(agent=["--criu", wrap_criu(cluster, f'[ "$1" != dump ] || rm -f {data}')])
+    cluster.require("store")
+    job = cluster.submit("--", "sh", "-c", READS_LATER, user=USER)
+    cluster.wait_for_log(job, "ready")
+    assert "renamed or removed during the dump" in cluster.suspend(job, "stored", expect=2).stderr
+
+
 def test_a_log_is_opened_with_its_owners_rights(cluster, secret):
     occupant = occupy(cluster)
     job = cluster.submit("-o", "out", "--", "echo", "written", user=USER)

@@ -3,11 +3,12 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from harness.judge import PROTECTED, assert_intact, endings, helpers, kill_helpers, running_burn
 from harness.programs import steps_in
-from harness.support import read_proc, wait_until
+from harness.support import read_proc, require_root, wait_until
 
 
 def wait_for_steps_in_log(cluster, job, more):
@@ -117,6 +118,37 @@ def test_a_job_whose_init_is_killed_starts_again_and_says_why(cluster):
     view = cluster.wait(job)
     assert endings(view) == ["fault", "exit"]
     assert "killed" in view["stints"][0]["reason"]
+
+
+def test_a_job_that_the_hosts_shutdown_ends_is_not_taken_to_have_finished(cluster):
+    cluster.require("namespaces")
+    script = (
+        'trap "exit 0" TERM; echo ready; [ "$GPUROTA_RESTART_COUNT" = 1 ] || while :; do sleep 0.05; done'
+    )
+    job = cluster.submit("--", "sh", "-c", script)
+    cluster.wait_for_log(job, "ready")
+    (init,) = helpers(cluster, "/init")
+    os.kill(init, signal.SIGTERM)
+    assert endings(cluster.wait(job)) == ["fault", "exit"]
+
+
+def test_an_exit_code_is_kept_when_the_disk_is_full(make_cluster):
+    require_root()
+    cluster = make_cluster(start=False)
+    script = 'mkdir -p "$0/host0/jobs" && mount -t tmpfs -o size=1m none "$0/host0/jobs" && exec "$@"'
+    cluster.start()
+    cluster.kill("host0")
+    up = [cluster.programs.gpurota, "up", "--dir", cluster.dir, "--detach"]
+    cluster.execute("unshare", "--mount", "sh", "-c", script, cluster.dir, *up)
+    job = cluster.submit("--", "sh", "-c", "echo ready; while [ ! -e go ]; do sleep 0.05; done; exit 7")
+    cluster.wait_for_log(job, "ready")
+    filler = Path(f"/proc/{cluster.pid('host0')}/root{cluster.dir}/host0/jobs/filler")
+    with pytest.raises(OSError, match="No space"):
+        filler.write_bytes(bytes(2 << 20))
+    (cluster.work / "go").touch()
+    wait_until(lambda: not cluster.job_processes(job), "the job's end")
+    filler.unlink()
+    assert endings(cluster.wait(job, expect=7)) == ["exit"]
 
 
 def test_a_stored_job_survives_a_restart_of_its_host_and_a_running_one_starts_again(make_cluster, messages):

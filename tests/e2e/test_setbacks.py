@@ -141,6 +141,27 @@ def test_a_job_that_the_driver_ruins_goes_on_from_its_last_image(cluster):
     assert cluster.steps(job) == [*range(1, lost + 1), *range(saved + 1, 501)]
 
 
+def test_a_worker_that_the_driver_kills_is_a_fault_though_its_launcher_reports_it_late(cluster):
+    launcher = ["sh", "-c", '"$@" || { sleep 3; exit 1; }', "sh"]
+    job = cluster.submit("--", *launcher, *cluster.programs.burn_command(steps=300))
+    cluster.wait_for_progress(job)
+    cluster.inject("fault", "lock", "crash", "--count", 1)
+    cluster.suspend(job)
+    cluster.resume(job)
+    assert cluster.digest(job) == cluster.programs.reference_digest(steps=300)
+    assert endings(cluster.show(job)) == ["park", "fault", "exit"]
+
+
+def test_an_image_that_never_comes_back_is_given_up_for_a_fresh_start(cluster):
+    cluster.require("store")
+    job = running_burn(cluster, steps=300)
+    cluster.suspend(job, "stored")
+    cluster.inject("fault", "restore", "terminal")
+    cluster.resume(job)
+    assert cluster.digest(job) == cluster.programs.reference_digest(steps=300)
+    assert cluster.show(job)["restart_count"] == 1
+
+
 def test_a_dump_onto_a_full_disk_leaves_the_job_parked_and_resumable(make_cluster):
     cluster = make_cluster(start=False)
     full = cluster.root / "full"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness.judge import PROTECTED, assert_intact, displace, endings, occupy, running_burn
-from harness.support import USER
+from harness.support import USER, require_root
 
 JOBS = Path(__file__).parent / "jobs"
 
@@ -117,6 +117,7 @@ def test_a_job_on_two_gpus_moves_by_one(make_cluster):
 
 
 KEEPS_FILES = """
+ln -s a "$TMPDIR/link"; exec 5>"$TMPDIR/open" 6>"$TMPDIR/deleted"; rm "$TMPDIR/deleted"
 echo kept >"$TMPDIR/a"; echo shared >/dev/shm/b; exec 7>>appended 8<data
 echo ready; while [ ! -e go ]; do sleep 0.05; done
 cat "$TMPDIR/a" /dev/shm/b - <&8; id -u; echo more >&7; exit 3
@@ -183,7 +184,48 @@ def test_parked_jobs_are_stored_to_make_room_for_another_park(make_cluster):
     cluster.wait_for(early, "stored")
     cluster.cancel(late)
     cluster.resume(early)
+    assert cluster.wait_for(early, lambda view: "host memory" in view["reason"])["state"] == "stored"
+    settings.write_text(settings.read_text().replace("1024T", "17KiB"))
+    cluster.restart("host0")
     assert_intact(cluster, early, steps=500, seed=1)
+
+
+@pytest.fixture
+def own_mounts(make_cluster):
+    """A cluster whose host has the mounts `first` and `second`, in a namespace that ends with it."""
+    require_root()
+    cluster = make_cluster(start=False)
+    script = 'for d in first second; do mkdir $d; mount -t ramfs none $d; done; chmod 777 *; exec "$@"'
+    up = [cluster.programs.gpurota, "up", "--dir", cluster.dir, "--simulated", "--detach"]
+    cluster.execute("unshare", "--mount", "sh", "-c", script, "sh", *up)
+    cluster.require("store")
+    cluster.unmount = lambda name: cluster.execute(
+        "nsenter", "--mount", "--target", cluster.pid("host0"), "umount", cluster.work / name
+    )
+    return cluster
+
+
+def test_an_unused_mount_that_the_host_has_dropped_does_not_stop_a_store(own_mounts):
+    cluster = own_mounts
+    job = running_burn(cluster, steps=300)
+    cluster.unmount("first")
+    cluster.suspend(job, "stored")
+    (cluster.work / "first").rmdir()
+    cluster.resume(job)
+    assert_intact(cluster, job, steps=300)
+
+
+def test_a_mount_that_goes_while_a_job_is_stored_is_named(own_mounts):
+    cluster = own_mounts
+    job = running_burn(cluster, steps=300)
+    cluster.suspend(job, "stored")
+    cluster.unmount("second")
+    (cluster.work / "second").rmdir()
+    cluster.resume(job)
+    assert f"a mount at {cluster.work}/second" in cluster.wait_for(job, lambda view: view["held"])["reason"]
+    (cluster.work / "second").mkdir()
+    cluster.resume(job)
+    assert_intact(cluster, job, steps=300)
 
 
 def interrupt_twice(cluster, job, lines):
@@ -219,6 +261,7 @@ OBSTACLES = {
     "io_uring": "import ctypes as c; assert c.CDLL(None).syscall(425, 1, c.create_string_buffer(256)) >= 0",
     "TCP connection": "s = socket.create_server(('127.0.0.1', 0));"
     "c = socket.create_connection(s.getsockname()); a = s.accept()",
+    "Unix connection": "s = socket.socket(socket.AF_UNIX); s.connect(os.environ['GPUROTA_SOCKET'])",
     "deleted file": "os.mkdir('d'); f = open('d/f', 'w'); os.unlink('d/f')",
     "has a socket at": "os.mkdir('d'); s = socket.socket(socket.AF_UNIX); s.bind(os.path.abspath('d/s'))",
 }

@@ -55,13 +55,13 @@ def kill_helpers(cluster, program):
             kill(pid, signal.SIGKILL)
 
 
-def wrap_criu(cluster, before):
-    """A program for `--criu` that runs the shell commands `before`, and then the real CRIU."""
+def wrap_criu(cluster, before="", after=""):
+    """A program for `--criu` that runs the real CRIU between the shell commands `before` and `after`."""
     home = cluster.programs.prefix / "lib/criu"
     real = f"{home}/ld.so --library-path {home}/lib {home}/criu" if home.exists() else which("criu")
     require(real, "CRIU is missing: run scripts/build")
     wrapper = cluster.root / "criu"
     # -p keeps the effective uid where that differs from the real one.
-    wrapper.write_text(f'#!/bin/bash -p\n{before}\nexec {real} "$@"\n')
+    wrapper.write_text(f'#!/bin/bash -p\n{before}\n{real} "$@" || exit\n{after}\n')
     wrapper.chmod(0o755)
     return wrapper

@@ -1,0 +1,101 @@
+#include "ckpt/image_audit.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "ckpt/criu.h"
+#include "ckpt/safe_paths.h"
+#include "proto/criu_image.pb.h"
+#include "proto/framing.h"
+
+namespace gpurota::ckpt {
+
+namespace {
+
+constexpr Seconds kListingDeadline{3600};
+
+/// After two magic numbers, CRIU frames its entries just as gpurota does.
+template <class Entry>
+Result<std::vector<Entry>> read_entries(const std::string& path) {
+  constexpr size_t kMagic = 8;
+  const std::string bytes = TRY(read_file(path));
+  proto::FrameReader reader;
+  reader.append(std::string_view(bytes).substr(std::min(kMagic, bytes.size())));
+  std::vector<Entry> entries;
+  while (const auto payload = TRY(reader.next()))
+    entries.push_back(TRY(proto::parse_message<Entry>(*payload)));
+  return entries;
+}
+
+/// The first letter of each line that tar lists: of all members, or only of those that are named.
+Result<std::string> member_types(const std::string& archive, const std::set<std::string>& names) {
+  const auto tar = find_program("tar", kSystemPath);
+  const Fd list(::memfd_create("members", MFD_CLOEXEC));
+  if (!tar || !list) return fail("cannot run tar");
+  TRY(write_all(list.get(), join(names, std::string_view("", 1))));
+  ::lseek(list.get(), 0, SEEK_SET);
+  SpawnOptions options{.argv = {*tar, "--list", "--verbose", "--gzip", "--force-local", "--file", archive},
+                       .environment = std::vector{fmt::format("PATH={}", kSystemPath)},
+                       .descriptors = {{STDIN_FILENO, list.get()}}};
+  if (!names.empty())
+    options.argv.insert(options.argv.end(), {"--no-recursion", "--no-unquote", "--null", "-T", "-"});
+  const ProgramOutput output = TRY(run_program(options, kListingDeadline));
+  // It also fails for a name that is not there, which is no harm.
+  if (output.exit_code != 0 && (names.empty() || output.exit_code > 2))
+    return fail("cannot list {}", archive);
+  std::string types;
+  for (const std::string_view line : split(output.text, "\n")) types += line.front();
+  return types;
+}
+
+/// Fails if the archived tmpfs has a symbolic link at, or on the way to, any of `paths`.
+Result<> audit_tmpfs(const std::string& image, const std::set<std::string>& paths) {
+  std::set<std::string> members;
+  for (std::string path : paths) {
+    for (; path != kJobTmpfs; path = parent_of(path)) members.insert("." + path.substr(kJobTmpfs.size()));
+  }
+  for (const std::string& name : TRY(list_directory(image))) {
+    if (!name.starts_with("tmpfs-") || members.empty()) continue;
+    const std::string archive = fmt::format("{}/{}", image, name);
+    if (TRY(member_types(archive, {})).find('l') == std::string::npos) continue;
+    // A hard link may be one to a symbolic link.
+    if (TRY(member_types(archive, members)).find_first_of("lh") != std::string::npos) {
+      return fail("a link stands in the way of a file that it has open in {}", kJobTmpfs);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<> audit_image(const std::string& image, const proto::ImageManifest& manifest) {
+  std::set<uint32_t> remade;
+  if (const std::string remaps = image + "/remap-fpath.img"; path_exists(remaps)) {
+    for (const proto::CriuRemap& remap : TRY(read_entries<proto::CriuRemap>(remaps)))
+      remade.insert(remap.file());
+  }
+  std::set<std::string_view> checked{"/"};
+  for (const proto::HeldFile& file : manifest.files()) checked.insert(file.path());
+
+  std::set<std::string> inside;
+  for (const proto::CriuFile& file : TRY(read_entries<proto::CriuFile>(image + "/files.img"))) {
+    // An abstract socket's name starts with a NUL, and a path ends at one.
+    const std::string& name = file.has_regular() ? file.regular().name() : file.unix_socket().name();
+    const std::string path = name.substr(0, name.find('\0'));
+    if (path.empty() || file.regular().external() || (file.has_regular() && made_by_restore(path))) continue;
+    const bool created = file.has_unix_socket() || remade.contains(file.id());
+    if (is_plain(path) && is_below(path, kJobTmpfs)) {
+      inside.insert(path);
+    } else if (created ? !is_plain(path) || !is_fixed(parent_of(path)) : !checked.contains(path)) {
+      return fail("{} was renamed or removed during the dump", path);
+    }
+  }
+  return audit_tmpfs(image, inside);
+}
+
+}  // namespace gpurota::ckpt

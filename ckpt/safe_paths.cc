@@ -1,0 +1,34 @@
+#include "ckpt/safe_paths.h"
+
+#include <sys/stat.h>
+
+#include "base/files.h"
+
+namespace gpurota::ckpt {
+
+bool is_below(std::string_view path, std::string_view directory) {
+  return path.starts_with(directory) && (path.size() == directory.size() || path[directory.size()] == '/');
+}
+
+bool made_by_restore(std::string_view path) {
+  return is_below(path, "/proc") || is_below(path, "/dev/pts") || path == "/dev/ptmx";
+}
+
+bool is_plain(std::string_view path) {
+  const std::string closed = std::string(path) + "/";
+  const auto has = [&](std::string_view part) { return closed.find(part) != std::string::npos; };
+  return path.starts_with('/') && !has("//") && !has("/./") && !has("/../");
+}
+
+bool is_fixed(const std::string& directory) {
+  struct stat self {};
+  struct stat parent {};
+  if (directory == "/") return true;
+  const std::string above = parent_of(directory);
+  if (::lstat(directory.c_str(), &self) != 0 || ::lstat(above.c_str(), &parent) != 0) return false;
+  const bool shut = (parent.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  const bool sticky = (parent.st_mode & S_ISVTX) != 0 && self.st_uid == 0;
+  return S_ISDIR(self.st_mode) && parent.st_uid == 0 && (shut || sticky) && is_fixed(above);
+}
+
+}  // namespace gpurota::ckpt

@@ -1,0 +1,24 @@
+// Which paths root may act on for a job, without its owner being able to lead it somewhere else.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace gpurota::ckpt {
+
+/// The job's own tmpfs, which travels inside its image.
+constexpr std::string_view kJobTmpfs = "/dev/shm";
+
+/// `path` is `directory` or lies in it.
+bool is_below(std::string_view path, std::string_view directory);
+
+/// Pseudo-terminals and /proc belong to the restored processes, and do not exist before them.
+bool made_by_restore(std::string_view path);
+
+/// Absolute, and with no `.`, `..` or empty part.
+bool is_plain(std::string_view path);
+
+/// Whether only root can change what `directory` refers to.
+bool is_fixed(const std::string& directory);
+
+}  // namespace gpurota::ckpt
