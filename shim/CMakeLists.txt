@@ -30,6 +30,12 @@ stand_in(pthread 0 pthread_create pthread_key_create pthread_mutex_trylock pthre
          pthread_sigmask sem_init sem_post sem_wait)
 target_link_libraries(gpurota_shim PRIVATE c gcc)
 
+if(CMAKE_CXX_FLAGS_RELWITHDEBINFO MATCHES "-fsanitize=thread")
+  # The sanitizer calls dlsym before it can be called itself, so all that dlsym runs is left out.
+  set_source_files_properties(binding.cc entry_points.cc loader.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+  target_link_libraries(gpurota_shim PRIVATE tsan)
+endif()
+
 add_custom_command(
   TARGET gpurota_shim POST_BUILD
   BYPRODUCTS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libgpurota.so

@@ -108,7 +108,9 @@ Lane* find_lane(CUstream stream) {
   }
   if (spare == nullptr) {
     void* memory = malloc(sizeof(Lane));
-    if (memory == nullptr || !state.lanes.add(spare = new (memory) Lane)) {
+    if (memory == nullptr) return nullptr;
+    spare = new (memory) Lane;
+    if (!state.lanes.add(spare)) {
       free(memory);
       return nullptr;
     }
