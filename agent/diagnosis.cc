@@ -220,8 +220,11 @@ class Doctor {
 
   Finding limits() {
     if (!can_.cgroups()) return fail("they need cgroups");
-    if (!TRY(host_.find_cgroup()).delegate_limits())
-      return fail("cgroup v2 lacks the memory or the CPU controller");
+    const Cgroup own = TRY(host_.find_cgroup());
+    if (!own.delegate("memory")) return fail("cgroup v2 lacks the memory controller");
+    // systemd turns that one on only once some unit asks for it.
+    if (!own.delegate("cpu"))
+      return std::string("memory is limited; for CPU weights too, give any systemd unit a CPUWeight");
     return std::string("the memory and CPU controllers are on");
   }
 

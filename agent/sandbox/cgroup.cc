@@ -51,10 +51,8 @@ std::function<bool()> Cgroup::joiner() const {
   };
 }
 
-bool Cgroup::delegate_limits() const {
-  const bool memory = bool(write_existing(path_ + "/cgroup.subtree_control", "+memory"));
-  const bool cpu = bool(write_existing(path_ + "/cgroup.subtree_control", "+cpu"));
-  return memory && cpu;
+bool Cgroup::delegate(std::string_view controller) const {
+  return bool(write_existing(path_ + "/cgroup.subtree_control", fmt::format("+{}", controller)));
 }
 
 Result<> Cgroup::set_limits(double cpus, Bytes memory) const {

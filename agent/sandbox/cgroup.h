@@ -27,8 +27,8 @@ class Cgroup final : public ckpt::JobProcesses {
   /// For `SpawnOptions::prepare`: moves the calling process here.
   [[nodiscard]] std::function<bool()> joiner() const;
 
-  /// Turns on the memory and CPU controllers for the cgroups below, and says whether both are there.
-  [[nodiscard]] bool delegate_limits() const;
+  /// Turns a controller on for the cgroups below. False if it is not on for this one.
+  [[nodiscard]] bool delegate(std::string_view controller) const;
   /// Does nothing for a controller that is not there.
   Result<> set_limits(double cpus, Bytes memory) const;
 
