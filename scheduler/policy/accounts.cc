@@ -108,7 +108,8 @@ User& Accounts::user(Account& account, const std::string& name) {
   if (added) {
     user.index = static_cast<int>(account.users.size());
     user.averaged_at = lookback_.to;
-    user.debug_jobs = &debug_jobs_[name];
+    user.person = &persons_[name];
+    user.person->users.push_back(&user);
   }
   return user;
 }

@@ -26,6 +26,13 @@ struct Load {
   }
 };
 
+/// One user in all accounts.
+struct Person {
+  /// Its debug jobs that have GPUs.
+  int debug_jobs = 0;
+  std::vector<User*> users;
+};
+
 /// One user in one account.
 struct User {
   int index = 0;
@@ -39,8 +46,7 @@ struct User {
   std::vector<Lane*> lanes;
   /// When the job at the head of its queue last got GPUs.
   Time head_started = kLongAgo;
-  /// Its debug jobs that have GPUs, in any account.
-  int* debug_jobs = nullptr;
+  Person* person = nullptr;
 };
 
 struct Account {
@@ -80,8 +86,8 @@ struct Account {
   /// No later than the `place` of any job that is first in its lane.
   Time earliest_place = kNever;
   int waiting_users = 0;
-  /// The best tier among its jobs that were worth a look, while a round that ran out of time is continued.
-  std::optional<Tier> best_tier;
+  /// Where it stood in line for offer `listed_for` when a round ran out of time, so that the next can go on.
+  std::optional<Standing> standing;
   uint64_t listed_for = 0;
   std::map<Shape, Lane> lanes_by_shape;
   /// The same, in a form that is quicker to walk.
@@ -162,7 +168,7 @@ class Accounts {
   std::deque<Account> storage_;
   std::vector<Account*> all_;
   std::map<std::string, Account*> by_path_;
-  std::map<std::string, int> debug_jobs_;
+  std::map<std::string, Person> persons_;
   std::vector<FairTreeNode> tree_;
 };
 

@@ -7,6 +7,7 @@ namespace gpurota::policy {
 namespace {
 
 constexpr Seconds kSwitchingMemory{86400};
+constexpr double kCheapHostSearches = 2e5;
 
 Shape shape_of(const Job& job) {
   const bool same_gpus = job.suspension && job.suspension->same_gpus;
@@ -30,7 +31,7 @@ bool is_filler(const Shape& shape) {
 }
 
 void wake_lane(Job& job) {
-  job.account->best_tier.reset();
+  job.account->standing.reset();
   job.lane->next_look = kLongAgo;
 
   job.account->next_look = kLongAgo;
@@ -52,7 +53,15 @@ void count_waiting(const Job& job, int sign) {
 }
 
 void count_debug(const Job& job, int sign) {
-  if (job.spec.job_class == JobClass::kDebug) *job.user->debug_jobs += sign;
+  if (job.spec.job_class != JobClass::kDebug) return;
+  Person& person = *job.user->person;
+  person.debug_jobs += sign;
+  if (person.debug_jobs > 0) return;
+  for (const User* user : person.users) {
+    for (const Lane* lane : user->lanes) {
+      if (lane->shape.job_class == JobClass::kDebug) wake_lane(lane->first());
+    }
+  }
 }
 
 }  // namespace
@@ -114,7 +123,7 @@ void Cluster::set_host(Host& host, const HostSpec& spec, bool known) {
     }
   }
   note_freed(host);
-  wake_all();
+  wake_all_if_cheap();
 }
 
 Job* Cluster::find(JobId id) {
@@ -196,7 +205,7 @@ void Cluster::count_quick(Job& job) {
 }
 
 void Cluster::wake(Account& account) {
-  account.best_tier.reset();
+  account.standing.reset();
   for (Lane* lane : account.lanes) lane->next_look = kLongAgo;
   if (!account.lanes.empty()) account.next_look = kLongAgo;
 }
@@ -269,7 +278,6 @@ void Cluster::withdraw(Job& job) {
     count_granted(job, -1);
     count_debug(job, -1);
     set_protection(job, kLongAgo);
-    if (job.spec.job_class == JobClass::kDebug) wake_debug_lanes();
   } else {
     leave_lane(job);
   }
@@ -282,10 +290,9 @@ void Cluster::withdraw(Job& job) {
   job.phase = Phase::kHeld;
 }
 
-void Cluster::wake_debug_lanes() const {
-  for (Account* account : accounts.all()) {
-    if (account->waiting_debug_jobs > 0) wake(*account);
-  }
+/// With a long queue in a large cluster, looking at every lane takes seconds. The regular looks must do then.
+void Cluster::wake_all_if_cheap() {
+  if (lanes * static_cast<double>(hosts.all().size()) <= kCheapHostSearches) wake_all();
 }
 
 void Cluster::set_suspension(Job& job, const std::optional<Suspension>& suspension) {
@@ -430,7 +437,6 @@ void Cluster::release(Job& job) {
     if (seat.host->free() != 0 || seat.host->reserved.gpus != 0) note_freed(*seat.host);
   }
   job.seats.clear();
-  if (job.spec.job_class == JobClass::kDebug) wake_debug_lanes();
   if (job.phase != Phase::kStarting) {
     job.ran += now - job.began;
     job.fresh = false;
@@ -449,7 +455,7 @@ void Cluster::reclassify(Job& job, bool allocated) {
   job.allocated = allocated;
   job.reclassified = now;
   count_holder(job, 1);
-  if (!allocated) wake_all();
+  if (!allocated) wake_all_if_cheap();
 }
 
 }  // namespace gpurota::policy

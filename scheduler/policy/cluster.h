@@ -105,7 +105,7 @@ class Cluster {
   void set_protection(Job& job, Time until);
   void count_quick(Job& job);
   void note_freed(Host& host);
-  void wake_debug_lanes() const;
+  void wake_all_if_cheap();
   [[nodiscard]] double expected_weight(const JobSpec& spec) const;
 
   std::unordered_map<JobId, Job> jobs_;

@@ -54,6 +54,9 @@ using Seats = std::vector<Seat>;
 /// Best first.
 enum class Tier { kDebug, kOwed, kSurplus, kUnallocated };
 
+/// An account's place in line with a job of some tier. The lowest goes first.
+using Standing = std::tuple<Tier, double, double>;
+
 enum class Phase : uint8_t {
   kHeld,
   kWaiting,

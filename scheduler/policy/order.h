@@ -8,11 +8,8 @@
 
 namespace gpurota::policy {
 
-/// An account's place in line with a job of some tier. The lowest goes first.
-using Standing = std::tuple<Tier, double, double>;
-
-/// Needs the accounts ranked if the tier is `kSurplus`. `job` matters only to plain priority order, where
-/// leaving it out gives a standing no worse than any of the account's jobs has.
+/// Needs the accounts ranked if the tier is `kSurplus`. Leaving out `job` gives
+/// a standing no worse than any of the account's jobs has.
 Standing standing_of(const Cluster& cluster, Account& account, Tier tier, const Job* job);
 
 /// A job's place inside its account.
@@ -34,7 +31,7 @@ bool is_at_head(const Job& job);
 
 /// A debug job waits while its user has another on GPUs.
 inline bool waits_for_own_debug_job(const Job& job) {
-  return job.spec.job_class == JobClass::kDebug && *job.user->debug_jobs > 0;
+  return job.spec.job_class == JobClass::kDebug && job.user->person->debug_jobs > 0;
 }
 
 }  // namespace gpurota::policy

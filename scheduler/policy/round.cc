@@ -17,8 +17,8 @@ constexpr int64_t kWorkPerRound = 30000;
 constexpr Seconds kAtOnce{0.001};
 /// Claims drift as time passes, so a blocked job is looked at this many times a stint.
 constexpr double kLooksPerStint = 8;
-/// But looks are spaced out so that owed jobs at the head of a queue together search about this many hosts a
-/// second, and all other lanes as many again.
+/// But looks are spaced out so that debug jobs and owed heads of queues together search about this many hosts
+/// a second, and all other lanes as many again.
 constexpr double kHostSearchesPerSecond = 1e4;
 
 /// An account in line.
@@ -116,24 +116,27 @@ class Round {
 
   /// A job that starts elsewhere before its time gives its reservation back, so it takes nothing from anyone.
   void offer_to_reservations() {
+    if (!offering()) return;
     std::vector<Job*> jobs;
     for (const auto& [id, job] : cluster_.reservations) {
-      if (offering() && 2 * cluster_.free_gpus >= job->spec.gpus) jobs.push_back(job);
+      if (2 * cluster_.free_gpus >= job->spec.gpus && is_worth_a_look(*job->account, *job->lane))
+        jobs.push_back(job);
     }
     std::stable_sort(jobs.begin(), jobs.end(),
                      [](const Job* a, const Job* b) { return a->reserved_at < b->reserved_at; });
     for (Job* job : jobs) {
-      attempt(claim_of(cluster_, *job, is_at_head(*job)));
+      if (work_ < kWorkPerRound) attempt(claim_of(cluster_, *job, is_at_head(*job)));
     }
   }
 
   /// Enters the account with the best standing that it might have, which saves sorting its lanes unless it
   /// comes up.
   void line_up(Account& account) {
+    if (account.standing && (!offering() || account.listed_for == cluster_.offers)) {
+      return push({.standing = *account.standing, .account = &account});
+    }
     Tier tier = may_be_owed(cluster_, account) ? Tier::kOwed : Tier::kSurplus;
     if (account.waiting_debug_jobs > 0) tier = Tier::kDebug;
-    if (account.best_tier && (!offering() || account.listed_for == cluster_.offers))
-      tier = *account.best_tier;
     if (!account.funded) tier = Tier::kUnallocated;
     push({.standing = standing(account, tier, nullptr), .account = &account});
   }
@@ -182,15 +185,16 @@ class Round {
     // The account stands by its best job, but its jobs keep their order.
     Tier tier = Tier::kUnallocated;
     for (const Claim& claim : contender.claims) tier = std::min(tier, claim.tier);
-    account.best_tier = tier;
+
     account.listed_for = cluster_.offers;
     contender.standing = standing(account, tier, contender.claims.back().job);
+    account.standing = contender.standing;
     push(std::move(contender));
   }
 
   void finish_look(Account& account) {
     account.declined = cluster_.offers;
-    account.best_tier.reset();
+    account.standing.reset();
     account.next_look = account.earliest_place = kNever;
     for (const Lane* lane : account.lanes) {
       account.next_look = std::min(account.next_look, lane->next_look);
@@ -246,7 +250,8 @@ class Round {
       cluster_.enqueue(job);
     }
     if (waits_for_own_debug_job(job)) {
-      next_look = cluster_.now + look_interval(job);
+      // The end of that job wakes this lane.
+      next_look = kNever;
     } else if (start_on_free_gpus(claim)) {
       return true;
     } else if (claim.allocated() || job.spec.memory.count > 0) {
@@ -290,11 +295,10 @@ class Round {
     Time next = std::min(next_yield, cluster_.now + look_interval(job));
     if (review_reservation(cluster_, claim, look_interval(job)))
       work_ += 2 * static_cast<int64_t>(cluster_.hosts.all().size());
-    const bool urgent = claim.at_head && claim.tier <= Tier::kOwed;
+    const bool urgent = claim.tier == Tier::kDebug || (claim.at_head && claim.tier == Tier::kOwed);
     const size_t peers =
         urgent ? std::min<size_t>(cluster_.accounts.all().size(), cluster_.lanes) : cluster_.lanes;
-    const auto searches =
-        claim.tier == Tier::kDebug ? 0 : static_cast<double>(peers * cluster_.hosts.all().size());
+    const auto searches = static_cast<double>(peers * cluster_.hosts.all().size());
     next = std::max(next, cluster_.now + Seconds(searches / kHostSearchesPerSecond));
     return std::min(next, job.reserved_for > cluster_.now ? job.reserved_for : kNever);
   }

@@ -265,6 +265,29 @@ TEST(Placement, ASuspendedJobPrefersItsFormerGpu) {
   EXPECT_EQ(world[id].placement, (Placement{{"h0", {2}}}));
 }
 
+TEST(Rounds, AFreeGpuFindsItsJobThoughTheQueueIsTooLongForOneRound) {
+  Budgets budgets = kEqual;
+  for (int account = 0; account < 2000; ++account) budgets.accounts[fmt::format("t{}", account)].share = 1e-6;
+  World world(budgets, {host("h0", 2)});
+  world.submit(job("a", 1, 1000));
+  world.run(1);
+  world.submit(job("b", 2, 1000));
+  const JobId filler = world.submit(job("b", 1, 0));
+  world.run(1);
+  JobSpec spec = job("", 1, 0);
+  for (spec.id = 100; spec.id < 40100; ++spec.id) {
+    spec.account = fmt::format("t{}", spec.id % 2000);
+    spec.user = fmt::format("u{}", spec.id);
+    spec.submitted = world.now;
+    world.policy.add_job(spec, world.now);
+  }
+  world.cancel(filler);
+  Plan plan{.next = world.now};
+  for (int round = 0; round < 50 && plan.decisions.empty(); ++round) plan = world.policy.decide(plan.next);
+  ASSERT_EQ(plan.decisions.size(), 1U);
+  EXPECT_EQ(plan.decisions[0].kind, Decision::Kind::kStart);
+}
+
 TEST(Hold, AHeldJobStartsWhenItsHoldEndsAndIsOwedNothingMeanwhile) {
   World world(kEqual, {host("h0", 1)});
   const JobId id = world.submit(job("a", 1, 10));
