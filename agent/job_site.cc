@@ -18,7 +18,7 @@ namespace gpurota::agent {
 namespace {
 
 constexpr Seconds kSupervisorExit{30};
-constexpr Seconds kExitTime{1};
+constexpr Seconds kBreachTime{1};
 
 proto::Obstacle obstacle(proto::JobState rung, const std::string& cause) {
   proto::Obstacle made;
@@ -162,21 +162,26 @@ pid_t JobSite::ungated_process() const {
   return 0;
 }
 
-std::optional<std::string> JobSite::offence() const {
-  const Bytes limit{job_.assignment().spec().gpu_memory_bytes()};
+std::optional<std::string> JobSite::breach() const {
+  const proto::JobSpec& spec = job_.assignment().spec();
+  const Bytes limit{spec.gpu_memory_bytes()};
   const std::vector<pid_t> pids = processes()->pids();
   for (const std::string& gpu : job_.gpus()) {
     const Bytes used = host_.nvml ? ckpt::used_by(*host_.nvml, gpu, pids).value_or({}) : Bytes();
-    if (used > limit)
-      return fmt::format("it had {} on {}, over its --gpu-memory of {}", format_size(used), gpu,
-                         format_size(limit));
+    if (used <= limit) continue;
+    return fmt::format("it had {} on {}, over its --gpu-memory of {}", format_size(used), gpu,
+                       format_size(limit));
   }
-  if (const pid_t pid = job_.assignment().spec().share_gpu() ? ungated_process() : 0; pid != 0) {
-    // After an exec, the driver can list a process for a moment longer than it has the page.
-    if (!wait_until([&] { return ungated_process() != pid; }, kExitTime)) {
-      return ckpt::describe_process(pid) + " used a shared GPU without the shim";
-    }
-  }
+  const pid_t pid = spec.share_gpu() ? ungated_process() : 0;
+  if (pid != 0) return ckpt::describe_process(pid) + " used a shared GPU without the shim";
+  return std::nullopt;
+}
+
+std::optional<std::string> JobSite::offence() const {
+  // It has to last: a context that the shim refuses exists for a moment, and so does one that an exec has
+  // left.
+  std::optional<std::string> found;
+  if (!wait_until([&] { return !(found = breach()); }, kBreachTime)) return found;
   return host_.seating.slicer().figures(job_.status().job()).value_or(SliceFigures()).offence;
 }
 

@@ -49,6 +49,8 @@ class JobSite {
   [[nodiscard]] std::optional<Cgroup> cgroup() const;
   /// One of its processes that is on a GPU and has no control page, or 0.
   [[nodiscard]] pid_t ungated_process() const;
+  /// How NVML shows it, at this moment, to be over its memory or outside its turns.
+  [[nodiscard]] std::optional<std::string> breach() const;
   [[nodiscard]] std::optional<std::string> park_obstacle(const std::vector<pid_t>& pids) const;
 
   const Host& host_;

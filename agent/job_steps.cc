@@ -166,6 +166,7 @@ class StepRunner {
     site_.set_seated(false);
     Attempt setback = ckpt::park(tools, *site_.processes(), state, [&]() -> Result<> {
       outcome_.at = read_clocks();
+      host_.seating.slicer().vacated(job_.status().job());
       TRY(site_.limit(ckpt::total_used(state)));
       return replace_file(directory_.parking(), state.SerializeAsString());
     });
