@@ -20,9 +20,12 @@ struct Size {
   int hosts;
   int accounts;
   int queued_jobs;
+  /// Whether half the jobs of one GPU share it.
+  bool tenants = false;
 };
 constexpr Size kFull{2048, 1000, 100000};
 constexpr Size kTenth{205, 100, 10000};
+constexpr Size kFullWithTenants{2048, 1000, 100000, true};
 /// Long enough for windows to end, so that preemptions and reservations are part of what is measured.
 constexpr Seconds kWarmUp{3600};
 
@@ -60,8 +63,10 @@ class Workload {
  public:
   explicit Workload(Size size) : size_(size), policy_(make_budgets(), now_) {
     for (int host = 0; host < size.hosts; ++host) {
-      policy_.set_host({fmt::format("gpu{}", host), std::vector<GpuSpec>(8, {"H100"}), 128, gibibytes(1024)},
-                       now_);
+      policy_.set_host(
+          {fmt::format("gpu{}", host), std::vector<GpuSpec>(8, {.type = "H100", .memory = gibibytes(80)}),
+           128, gibibytes(1024)},
+          now_);
     }
     for (int job = 0; job < size.queued_jobs; ++job) submit();
   }
@@ -125,6 +130,11 @@ class Workload {
       job.window = Seconds(900);
     }
     if (uniform() < 0.1) job.memory = gibibytes(static_cast<uint64_t>(job.gpus) * 100);
+    if (size_.tenants && job.gpus == 1 && uniform() < 0.5) {
+      job.weight = pick({10, 25, 50, 50, 70});
+      job.gpu_memory = gibibytes(pick({5, 10, 20, 40}));
+      job.memory = {job.memory.count / 100 * job.weight};
+    }
     job.may_span_hosts = job.may_move = true;
     job.suspend_cost = Seconds(job.gpus == 1 ? 20 : 60);
     job.resume_cost = Seconds(job.gpus == 1 ? 10 : 300);
@@ -211,8 +221,9 @@ double run(Size size, size_t events) {
   Timings timings = Workload(size).measure(events);
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-  fmt::print("{} hosts, {} GPUs, {} accounts, {} queued jobs: peak memory {} MB\n", size.hosts,
-             size.hosts * 8, size.accounts, size.queued_jobs, usage.ru_maxrss / 1000);
+  fmt::print("{} hosts, {} GPUs, {} accounts, {} queued jobs{}: peak memory {} MB\n", size.hosts,
+             size.hosts * 8, size.accounts, size.queued_jobs, size.tenants ? " with tenants" : "",
+             usage.ru_maxrss / 1000);
   fmt::print("  {} events in {} of simulated time: {} starts, {} preemptions, {:.1f}% of the GPUs busy\n",
              events, format_duration(timings.simulated), timings.starts, timings.preemptions,
              100 * timings.busy);
@@ -239,5 +250,7 @@ int main(int argc, char** argv) {
   const double tenth = policy::run(policy::kTenth, *events);
   const double full = policy::run(policy::kFull, *events);
   fmt::print("Ten times the size takes {:.1f} times the CPU at p99.\n", full / tenth);
+  const double shared = policy::run(policy::kFullWithTenants, *events);
+  fmt::print("Tenants take {:.1f} times the CPU at p99.\n", shared / full);
   return 0;
 }

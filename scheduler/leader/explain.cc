@@ -88,7 +88,10 @@ proto::Explanation explanation_view(const State& state, const Job& job, const po
   view.set_deadline_at_risk(said.deadline_at_risk);
   view.set_window_cost(said.window_cost);
   if (said.limit_cost) view.set_limit_cost(*said.limit_cost);
-  for (const std::string& remedy : said.remedies) view.add_remedies(remedy);
+  for (const std::string& remedy : said.remedies) {
+    // An adopted process has no flags to change.
+    if (!is_adopted(job) || remedy.find(" -") == std::string::npos) view.add_remedies(remedy);
+  }
   if (said.stage == policy::Stage::kPlacement || said.stage == policy::Stage::kBudget) {
     add_host_troubles(state, job.spec(), job.on_host() ? job.host() : job.spec().host(), view);
   }

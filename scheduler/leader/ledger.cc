@@ -23,7 +23,7 @@ CREATE TABLE environments (job INTEGER PRIMARY KEY, record BLOB NOT NULL);
 CREATE TABLE stints (job INTEGER NOT NULL, incarnation INTEGER NOT NULL, record BLOB NOT NULL,
                      PRIMARY KEY (job, incarnation)) WITHOUT ROWID;
 CREATE TABLE usage (job INTEGER NOT NULL, incarnation INTEGER NOT NULL, account BLOB NOT NULL,
-                    user BLOB NOT NULL, gpu_type BLOB NOT NULL, gpus INTEGER NOT NULL,
+                    user BLOB NOT NULL, gpu_type BLOB NOT NULL, gpus REAL NOT NULL,
                     from_at REAL NOT NULL, to_at REAL NOT NULL);
 CREATE INDEX usage_by_end ON usage (to_at);
 CREATE TABLE owed (period_at REAL NOT NULL, account BLOB NOT NULL, from_at REAL NOT NULL, to_at REAL NOT NULL,
@@ -177,8 +177,8 @@ void Ledger::add_stint(JobId job, const proto::Stint& stint,
   write("INSERT INTO stints VALUES (?, ?, ?)", {job, stint.incarnation(), stint.SerializeAsString()});
   for (const policy::UsageRecord& usage : charges) {
     write("INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-          {job, stint.incarnation(), usage.account, usage.user, usage.gpu_type,
-           static_cast<uint64_t>(usage.gpus), usage.from.count(), usage.to.count()});
+          {job, stint.incarnation(), usage.account, usage.user, usage.gpu_type, usage.gpus,
+           usage.from.count(), usage.to.count()});
   }
 }
 
@@ -197,8 +197,8 @@ std::vector<proto::Stint> Ledger::stints(JobId job, uint64_t limit) {
 void Ledger::each_usage(policy::Time since, const std::function<void(const policy::UsageRecord&)>& visit) {
   read("SELECT account, user, gpu_type, gpus, from_at, to_at FROM usage WHERE to_at > ?", {since.count()},
        [&](const Row& row) -> Result<> {
-         visit({std::string(row.bytes(0)), std::string(row.bytes(1)), std::string(row.bytes(2)),
-                static_cast<int>(row.integer(3)), Seconds(row.real(4)), Seconds(row.real(5))});
+         visit({std::string(row.bytes(0)), std::string(row.bytes(1)), std::string(row.bytes(2)), row.real(3),
+                Seconds(row.real(4)), Seconds(row.real(5))});
          return {};
        });
 }

@@ -37,7 +37,7 @@ void list_gpus(const State& state, Host& host) {
   host.gpus.clear();
   for (const proto::Gpu& gpu : host.info.gpus()) {
     host.uuids.push_back(gpu.uuid());
-    host.gpus.push_back({type_of(gpu)});
+    host.gpus.push_back({.type = type_of(gpu), .memory = {gpu.memory_bytes()}});
   }
   for (const JobId id : host.jobs) {
     const Job& job = state.jobs.at(id);
@@ -147,6 +147,8 @@ policy::JobSpec policy_spec(const State& state, const Job& job) {
                          .submitted = Seconds(job.submitted_at()),
                          .gpus = static_cast<int>(spec.gpus()),
                          .gpu_type = spec.gpu_type(),
+                         .weight = weight_of(job),
+                         .gpu_memory = {spec.gpu_memory_bytes()},
                          .cpus = spec.cpus(),
                          .memory = {spec.memory_bytes()},
                          .required_host = spec.host(),
@@ -178,8 +180,8 @@ std::vector<policy::UsageRecord> charges_of(const Job& job, policy::Time acquire
     const Seconds from(toggles[i]);
     const Seconds to = i + 1 < toggles.size() ? std::min(Seconds(toggles[i + 1]), held) : held;
     if (to <= from) continue;
-    charges.push_back({job.spec().account(), user_name(job.spec().owner()), job.gpu_type(),
-                       static_cast<int>(job.spec().gpus()), acquired + from, acquired + to});
+    charges.push_back({job.spec().account(), user_name(job.spec().owner()), job.gpu_type(), size_of(job),
+                       acquired + from, acquired + to});
   }
   return charges;
 }

@@ -60,7 +60,7 @@ void take_ended_stint(State& state, Job& job, const Stint& stint) {
     job.set_charged_gpu_seconds(job.charged_gpu_seconds() +
                                 (usage.to - usage.from).count() * usage.gpus * rate);
   }
-  job.set_gpu_seconds(job.gpu_seconds() + held.count() * job.spec().gpus());
+  job.set_gpu_seconds(job.gpu_seconds() + held.count() * size_of(job));
   *job.mutable_gpu_time() = gpu_time_with(job, stint);
   job.set_ended_stints_ran_s(job.ended_stints_ran_s() + duration(stint.ran_s()).count());
   if (job.first_began() == 0) job.set_first_began(stint.began());

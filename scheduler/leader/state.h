@@ -101,6 +101,13 @@ struct State {
 
 inline bool is_held(const Job& job) { return !job.hold().empty(); }
 inline bool is_adopted(const Job& job) { return job.spec().has_adoption(); }
+inline int weight_of(const Job& job) {
+  return job.spec().share_gpu() ? static_cast<int>(job.spec().weight()) : policy::kWholeGpu;
+}
+/// The GPUs that it pays for.
+inline double size_of(const Job& job) {
+  return static_cast<double>(job.spec().gpus()) * weight_of(job) / policy::kWholeGpu;
+}
 inline bool is_charging(const proto::Holding& holding) { return holding.charge_toggles_s_size() % 2 == 1; }
 inline bool is_suspended(proto::JobState state) {
   return state == proto::STATE_PARKED || state == proto::STATE_STORED;

@@ -11,13 +11,13 @@ constexpr double kSpendingInLookbacks = 1.0 / 16;
 constexpr double kMostSavings = 3;
 
 double owed_rate(const Account& account) {
-  return account.funded ? std::min(account.entitled, account.demand.weight) : 0;
+  return account.funded ? std::min(account.entitled, account.demand.worth) : 0;
 }
 
 /// The balance after `seconds`. Of what the account holds beyond its due, only the part `contested` was
 /// owed to others; the rest is surplus, which pays off what it is owed but makes no debt.
 double next_balance(const Account& account, double contested, double seconds) {
-  const double held = account.charged.weight;
+  const double held = account.charged.worth;
   const double balance = account.balance;
   const double plain = balance + (account.owed_rate - held) * seconds;
   if (held > account.owed_rate) {
@@ -79,8 +79,8 @@ void Accounts::apply_budgets() {
   ranked_ = false;
 }
 
-void Accounts::set_capacity(double weight) {
-  capacity_ = weight;
+void Accounts::set_capacity(double worth) {
+  capacity_ = worth;
   for (Account* account : all_) account->entitled = account->entitlement * capacity_;
 }
 
@@ -134,7 +134,7 @@ void Accounts::book(Time until) {
     if (rate != account->owed_rate)
       account->owed.add_rate(rate - account->owed_rate, lookback_.to, lookback_);
     account->owed_rate = rate;
-    const double gap = rate - account->charged.weight;
+    const double gap = rate - account->charged.worth;
     if (gap < 0) {
       excess -= gap;
     } else if (account->balance >= 0) {
@@ -148,7 +148,7 @@ void Accounts::book(Time until) {
   for (Account* account : all_) {
     account->balance = kept * next_balance(*account, contested, seconds);
     account->owed_untaken += account->owed_rate * seconds;
-    account->committed -= account->committing.weight * seconds;
+    account->committed -= account->committing.worth * seconds;
     (account->balance > 0 ? credit : debt) += std::abs(account->balance);
   }
   // Once those who went short have been repaid out of surplus, nobody is left to owe it to.
@@ -172,15 +172,15 @@ void Accounts::count_savings() {
   }
 }
 
-void Accounts::charge(Account& account, double weight, Time at) {
+void Accounts::charge(Account& account, double worth, Time at) {
   for (Account* level = &account; level != nullptr; level = level->parent) {
-    level->used.add_rate(weight, at, lookback_);
+    level->used.add_rate(worth, at, lookback_);
   }
   ranked_ = false;
 }
 
 void Accounts::commit(const Job& job, int sign) {
-  const double rest = job.weight * (job.protected_until - lookback_.to).count();
+  const double rest = job.worth * (job.protected_until - lookback_.to).count();
   for (Account* level = job.account; level != nullptr; level = level->parent) {
     level->committing.add(job, sign);
     level->committed = level->committing.gpus == 0 ? 0 : level->committed + sign * rest;
@@ -188,13 +188,13 @@ void Accounts::commit(const Job& job, int sign) {
   ranked_ = false;
 }
 
-void Accounts::restore_usage(Account& account, double weight, Time from, Time to) {
+void Accounts::restore_usage(Account& account, double worth, Time from, Time to) {
   from = std::max(from, lookback_.from);
   to = std::min(to, lookback_.to);
   if (from >= to) return;
-  charge(account, weight, from);
-  charge(account, -weight, to);
-  account.restored -= weight * (to - from).count();
+  charge(account, worth, from);
+  charge(account, -worth, to);
+  account.restored -= worth * (to - from).count();
   account.balance = std::max(account.restored, 0.0);
 }
 
@@ -247,9 +247,9 @@ void Accounts::add_own_figures(Account& account, AccountFigures& sum) const {
   const double owed = account.owed.total(lookback_);
   sum.owed += owed;
   sum.delivered += std::min(owed, used(account));
-  sum.allocated_gpus += account.charged.gpus;
-  sum.unallocated_gpus += account.unallocated_gpus;
-  sum.waiting_gpus += account.waiting_gpus;
+  add_gpus(sum.allocated_gpus, account.charged.gpus);
+  add_gpus(sum.unallocated_gpus, account.unallocated_gpus);
+  add_gpus(sum.waiting_gpus, account.waiting_gpus);
 }
 
 AccountFigures Accounts::tree_figures(Account& account) const {

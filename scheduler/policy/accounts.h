@@ -14,15 +14,15 @@
 
 namespace gpurota::policy {
 
-/// A sum of GPU weights that is exactly zero when it has no GPUs.
+/// Some GPUs and their worth at the charge rates, which is exactly zero when there are none.
 struct Load {
-  int gpus = 0;
-  double weight = 0;
+  double gpus = 0;
+  double worth = 0;
 
   /// `sign` is 1 to add the job and -1 to take it away.
   void add(const Job& job, int sign) {
-    gpus += sign * job.spec.gpus;
-    weight = gpus == 0 ? 0 : weight + sign * job.weight;
+    add_gpus(gpus, sign * job.spec.size());
+    worth = gpus == 0 ? 0 : worth + sign * job.worth;
   }
 };
 
@@ -38,7 +38,7 @@ struct User {
   int index = 0;
   /// Allocated GPUs that it has or is being handed, without those that it is giving back.
   Load granted;
-  int unallocated_gpus = 0;
+  double unallocated_gpus = 0;
   /// `granted`, averaged over the last few turns up to `averaged_at`.
   double average = 0;
   Time averaged_at{};
@@ -74,10 +74,10 @@ struct Account {
   /// The rest of the windows granted here and below, and the rate at which it runs down.
   double committed = 0;
   Load committing;
-  int unallocated_gpus = 0;
+  double unallocated_gpus = 0;
   /// Those of `unallocated_gpus` whose jobs have a window.
-  int demoted_gpus = 0;
-  int waiting_gpus = 0;
+  double demoted_gpus = 0;
+  double waiting_gpus = 0;
   int waiting_debug_jobs = 0;
   /// No later than any of its lanes' `next_look`.
   Time next_look = kNever;
@@ -118,7 +118,7 @@ class Accounts {
   [[nodiscard]] const Budgets& budgets() const { return budgets_; }
   void set_budgets(const Budgets& budgets);
   /// The cluster's GPUs at the charge rates.
-  void set_capacity(double weight);
+  void set_capacity(double worth);
 
   /// Makes it if need be: an account that the budgets lack can still have jobs and usage. Accounts stay at
   /// their addresses for good.
@@ -134,10 +134,10 @@ class Accounts {
   [[nodiscard]] Time next_change() const { return next_change_; }
 
   /// Changes the rate at which `account` and its ancestors use GPU time, from `at` on.
-  void charge(Account& account, double weight, Time at);
+  void charge(Account& account, double worth, Time at);
   /// Counts (`sign` 1) or stops counting (-1) the rest of the job's window as used.
   void commit(const Job& job, int sign);
-  void restore_usage(Account& account, double weight, Time from, Time to);
+  void restore_usage(Account& account, double worth, Time from, Time to);
   void restore_owed(const OwedRecord& record);
   std::vector<OwedRecord> take_owed();
 

@@ -38,7 +38,7 @@ double long_stint_in_costs(const Cluster& cluster) {
 
 /// A job counts by half, since it is a tie whether a GPU that is half owed goes one way or the other.
 double counted_gpus(const Job& holder) {
-  return holder.account->granted.weight - holder.account->picked - holder.weight / 2;
+  return holder.account->granted.worth - holder.account->picked - holder.worth / 2;
 }
 
 double holder_level(const Cluster& cluster, const Job& holder) {
@@ -61,8 +61,7 @@ double rotation_stint(const Claim& claim) {
 double stint_in_account(const Cluster& cluster, const Claim& claim, const Job& holder) {
   const Job& job = *claim.job;
   if (job.user != holder.user) {
-    const double level =
-        user_level_of(cluster, *holder.user, holder.user->granted.weight - holder.weight / 2);
+    const double level = user_level_of(cluster, *holder.user, holder.user->granted.worth - holder.worth / 2);
     return claim.user_level < level - kTie ? rotation_stint(claim) : kEndless;
   }
   const auto urgency = [](const Job& of) {
@@ -81,7 +80,7 @@ bool may_borrow(const Cluster& cluster, const Claim& claim, const Job& holder) {
   if (!job.fresh || job.spec.gpus > 1 || holder.spec.gpus == 1 || holder.seats.size() > 1 ||
       cluster.now - job.waiting_since > cluster.turn())
     return false;
-  if (lender.demand.weight <= lender.entitled || borrower.served >= kMostServedBorrower * lender.served)
+  if (lender.demand.worth <= lender.entitled || borrower.served >= kMostServedBorrower * lender.served)
     return false;
   // By balance alone: the borrower is not in debt by its whole entitlement, nor the lender owed all it has.
   return debt_level(cluster, borrower) <= 1 &&
@@ -94,19 +93,19 @@ double stint_between_accounts(const Cluster& cluster, const Claim& claim, const 
   if (cluster.order == Order::kFairTree) return ranks_higher ? rotation_stint(claim) : kEndless;
   const double level = holder_level(cluster, holder);
   // An account that is short now and has no backlog to speak of cannot make up for waiting later.
-  const bool pressing = job.fresh && job.account->granted.weight < job.account->entitled &&
-                        job.account->demand.weight <= 2 * job.account->entitled;
+  const bool pressing = job.fresh && job.account->granted.worth < job.account->entitled &&
+                        job.account->demand.worth <= 2 * job.account->entitled;
   const double usual = pressing ? kShortStintInCosts : rotation_stint(claim);
   if (claim.starving || may_borrow(cluster, claim, holder)) return usual;
   if (claim.tier == Tier::kSurplus)
     return level > 1 + kTie && ranks_higher ? rotation_stint(claim) : kEndless;
   // An account that asks for less than its entitlement could never be repaid, so only a small job of its
   // goes, which finds room again.
-  const bool modest = holder.account->demand.weight <= holder.account->entitled;
-  if (modest && holder.spec.gpus >= std::max(job.spec.gpus, 2)) return kEndless;
+  const bool modest = holder.account->demand.worth <= holder.account->entitled;
+  if (modest && holder.spec.size() >= std::max(job.spec.size(), 2.0)) return kEndless;
   // A smaller job finds room again more easily than this one could, unless its account is further behind.
   const bool clears_host =
-      claim.owed_now && holder.spec.gpus < job.spec.gpus &&
+      claim.owed_now && holder.spec.size() < job.spec.size() &&
       debt_level(cluster, *holder.account) > debt_level(cluster, *job.account) - kClearlyBehind;
   if (claim.level >= level - kTie && !clears_host) return kEndless;
   // The further apart the accounts are, the more a switch is worth.
@@ -168,14 +167,14 @@ Claim claim_of(const Cluster& cluster, Job& job, bool at_head) {
   // A job too large for its account's entitlement would never be owed. So waiting makes it count as smaller,
   // and at the head of its user's queue, or for a new gang, also makes room for it among the account's other
   // jobs. The account pays afterwards, through its balance.
-  const double half = job.weight / 2;
-  double gpus = account.granted.weight + half;
-  double user_gpus = job.user->granted.weight + half;
+  const double half = job.worth / 2;
+  double gpus = account.granted.worth + half;
+  double user_gpus = job.user->granted.worth + half;
   claim.plain_level = level_of(cluster, account, gpus);
   // A job that has had a turn gains credit more slowly while stints must be long.
   const double pace = job.fresh ? 1 : kShortStintInCosts / claim.long_stint_in_costs;
   const double waited = pace * turns_since(job.place);
-  if (job.spec.gpus > 1) {
+  if (may_be_crowded_out(cluster, job)) {
     gpus -= std::min(half, account.entitled * waited);
     user_gpus -= half * std::min(waited, 1.0);
   }
@@ -187,7 +186,7 @@ Claim claim_of(const Cluster& cluster, Job& job, bool at_head) {
     room = std::max(room, own);
     user_gpus -= own;
     claim.starving =
-        stuck > kStarvingInTurns && own * cluster.turn() > kStarvingInStints * job.weight * job.short_stint();
+        stuck > kStarvingInTurns && own * cluster.turn() > kStarvingInStints * job.worth * job.short_stint();
   }
   gpus -= room;
   claim.owed_now = level_of(cluster, account, gpus + account.savings) <= 1 + kTie;
@@ -203,7 +202,7 @@ bool may_be_owed(const Cluster& cluster, const Account& account) {
       account.entitled * std::max((cluster.now - account.earliest_place) / cluster.turn(), 0.0);
   const bool may_starve = most_credit > kStarvingInTurns * account.entitled;
   return cluster.order == Order::kFair &&
-         (may_starve || level_of(cluster, account, account.granted.weight - most_credit) <= 1 + kTie);
+         (may_starve || level_of(cluster, account, account.granted.worth - most_credit) <= 1 + kTie);
 }
 
 Time unprotected_at(const Cluster& cluster, const Job& holder) {

@@ -41,6 +41,11 @@ Claim claim_of(const Cluster& cluster, Job& job, bool at_head);
 /// False if none of the account's waiting jobs can be owed. Quicker than asking each.
 bool may_be_owed(const Cluster& cluster, const Account& account);
 
+/// Whether smaller jobs could keep taking the room that `job` needs, piece by piece.
+inline bool may_be_crowded_out(const Cluster& cluster, const Job& job) {
+  return job.spec.gpus > 1 || cluster.tenants > 0;
+}
+
 /// When `holder` is no longer protected, at the earliest. Later than now until it has begun.
 Time unprotected_at(const Cluster& cluster, const Job& holder);
 /// When `holder` must give way to `claim` if the accounts stand as they do now. Maybe `kNever`. Needs the

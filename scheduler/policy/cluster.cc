@@ -22,6 +22,8 @@ Shape shape_of(const Job& job) {
           .job_class = job.spec.job_class,
           .fresh = job.fresh,
           .may_span_hosts = job.spec.may_span_hosts,
+          .weight = job.spec.weight,
+          .gpu_memory = job.spec.gpu_memory.count,
           .reserved = job.has_reservation() ? std::optional(job.spec.id) : std::nullopt};
 }
 
@@ -48,7 +50,7 @@ void count_demand(const Job& job, int sign) {
 }
 
 void count_waiting(const Job& job, int sign) {
-  job.account->waiting_gpus += sign * job.spec.gpus;
+  add_gpus(job.account->waiting_gpus, sign * job.spec.size());
   count_demand(job, sign);
 }
 
@@ -99,13 +101,13 @@ void Cluster::set_budgets(const Budgets& budgets) {
   wake_all();
   if (same_rates) return;
   hosts.set_rates(budgets);
-  accounts.set_capacity(hosts.weight());
+  accounts.set_capacity(hosts.worth());
   // A stint keeps the rate at which it started.
   for (Account* account : accounts.all()) {
     for (const Lane* lane : account->lanes) {
       for (Job* job : lane->jobs) {
         count_demand(*job, -1);
-        job->weight = expected_weight(job->spec);
+        job->worth = expected_worth(job->spec);
         count_demand(*job, 1);
       }
     }
@@ -114,10 +116,12 @@ void Cluster::set_budgets(const Budgets& budgets) {
 
 void Cluster::set_host(Host& host, const HostSpec& spec, bool known) {
   hosts.update(host, spec, known, accounts.budgets());
-  accounts.set_capacity(hosts.weight());
+  accounts.set_capacity(hosts.worth());
   for (const SeatList* list : {&host.promised, &host.reserved}) {
     for (const Seat& seat : Seats(list->seats)) {
-      if ((seat.gpus & ~host.usable) == 0 && seat.resources.fit_in(host.resources())) continue;
+      if ((seat.gpus & ~(host.usable & host.with_memory(seat.job->spec.gpu_memory))) == 0 &&
+          seat.resources.fit_in(host.resources()))
+        continue;
       withdraw(*seat.job);
       enqueue(*seat.job);
     }
@@ -131,20 +135,22 @@ Job* Cluster::find(JobId id) {
   return found == jobs_.end() ? nullptr : &found->second;
 }
 
-double Cluster::expected_weight(const JobSpec& spec) const {
+double Cluster::expected_worth(const JobSpec& spec) const {
   const Budgets& budgets = accounts.budgets();
-  if (budgets.charge_rates.empty()) return spec.gpus;
-  if (!spec.gpu_type.empty()) return spec.gpus * budgets.charge_rate(spec.gpu_type);
-  return hosts.gpus() > 0 ? spec.gpus * hosts.weight() / hosts.gpus() : spec.gpus;
+  if (budgets.charge_rates.empty()) return spec.size();
+  if (!spec.gpu_type.empty()) return spec.size() * budgets.charge_rate(spec.gpu_type);
+  return hosts.gpus() > 0 ? spec.size() * hosts.worth() / hosts.gpus() : spec.size();
 }
 
 Job Cluster::describe(const JobSpec& spec, const JobPast& past) {
   Job job;
   job.spec = spec;
   job.spec.gpus = std::max(spec.gpus, 1);
+  job.spec.weight = std::clamp(spec.weight, 1, kWholeGpu);
+  if (spec.is_tenant()) job.spec.may_span_hosts = job.spec.may_move = false;
   job.account = &accounts.named(spec.account);
   job.user = &accounts.user(*job.account, spec.user);
-  job.weight = expected_weight(job.spec);
+  job.worth = expected_worth(job.spec);
   job.ran = past.ran;
   job.fresh = past.ran == Seconds(0);
   job.waiting_since = std::min(past.last_released.value_or(spec.submitted), now);
@@ -189,7 +195,7 @@ double Cluster::switching_loss() const {
 double Cluster::average_gpus(User& user) const {
   if (user.averaged_at < now) {
     const double kept = std::exp((user.averaged_at - now) / (kUserMemoryInTurns * turn_));
-    user.average = kept * user.average + (1 - kept) * user.granted.weight;
+    user.average = kept * user.average + (1 - kept) * user.granted.worth;
     user.averaged_at = now;
   }
   return user.average;
@@ -197,8 +203,8 @@ double Cluster::average_gpus(User& user) const {
 
 void Cluster::count_quick(Job& job) {
   const bool stays = job.phase == Phase::kStarting || job.phase == Phase::kRunning;
-  const bool quick =
-      stays && job.spec.gpus == 1 && (job.protected_until <= now || job.spec.window <= Seconds(0));
+  const bool quick = stays && job.spec.gpus == 1 && !job.spec.is_tenant() &&
+                     (job.protected_until <= now || job.spec.window <= Seconds(0));
   const int change = static_cast<int>(quick) - static_cast<int>(std::exchange(job.quick, quick));
   quick_jobs += change;
   if (job.spec.window <= Seconds(0)) quick_unallocated_jobs += change;
@@ -256,7 +262,7 @@ void Cluster::enqueue(Job& job) {
     return;
   }
   job.phase = Phase::kWaiting;
-  job.weight = expected_weight(job.spec);
+  job.worth = expected_worth(job.spec);
   count_waiting(job, 1);
   join_lane(job);
 }
@@ -270,7 +276,7 @@ void Cluster::withdraw(Job& job) {
   count_waiting(job, -1);
   for (const Seat& seat : job.seats) {
     (promised ? seat.host->promised : seat.host->reserved).remove(job);
-    if (seat.host->free() != 0) note_freed(*seat.host);
+    if (seat.host->room() != 0) note_freed(*seat.host);
   }
   job.seats.clear();
   if (promised) {
@@ -352,7 +358,7 @@ void Cluster::promise(Job& job, const Seats& seats, bool allocated) {
   job.phase = Phase::kHandover;
   job.seats = seats;
   job.allocated = allocated;
-  job.weight = weight_of(seats, accounts.budgets());
+  job.worth = worth_of(seats, accounts.budgets());
   for (const Seat& seat : seats) seat.host->promised.add(seat);
   handovers[job.spec.id] = &job;
   count_waiting(job, 1);
@@ -365,12 +371,13 @@ void Cluster::count_holder(Job& job, int sign) {
   Account& account = *job.account;
   if (job.allocated) {
     account.charged.add(job, sign);
-    accounts.charge(account, sign * job.weight, now);
+    accounts.charge(account, sign * job.worth, now);
   } else {
-    account.unallocated_gpus += sign * job.spec.gpus;
-    job.user->unallocated_gpus += sign * job.spec.gpus;
-    if (job.spec.window > Seconds(0)) account.demoted_gpus += sign * job.spec.gpus;
+    add_gpus(account.unallocated_gpus, sign * job.spec.size());
+    add_gpus(job.user->unallocated_gpus, sign * job.spec.size());
+    if (job.spec.window > Seconds(0)) add_gpus(account.demoted_gpus, sign * job.spec.size());
   }
+  if (job.spec.is_tenant()) tenants += sign;
   if (job.phase != Phase::kStopping) count_granted(job, sign);
   count_demand(job, sign);
   count_debug(job, sign);
@@ -383,7 +390,7 @@ void Cluster::start(Job& job, const Seats& seats, bool allocated, Time acquired)
   job.phase = Phase::kStarting;
   job.seats = std::move(taken);
   job.allocated = allocated;
-  job.weight = weight_of(job.seats, accounts.budgets());
+  job.worth = worth_of(job.seats, accounts.budgets());
   job.acquired = acquired;
   job.reclassified = acquired;
   job.began = job.fresh ? now : now + job.spec.resume_cost;
@@ -407,7 +414,7 @@ void Cluster::stop(Job& job, bool moving) {
   count_quick(job);
   job.moving = moving;
   moving_jobs += moving ? 1 : 0;
-  switching_gpu_seconds_ += job.spec.gpus * job.switching_cost().count();
+  switching_gpu_seconds_ += job.spec.size() * job.switching_cost().count();
 }
 
 void Cluster::keep_running(Job& job) {
@@ -434,7 +441,7 @@ void Cluster::release(Job& job) {
   std::erase(job.account->holders, &job);
   for (const Seat& seat : job.seats) {
     seat.host->held.remove(job);
-    if (seat.host->free() != 0 || seat.host->reserved.gpus != 0) note_freed(*seat.host);
+    if (seat.host->room() != 0 || seat.host->reserved.gpus != 0) note_freed(*seat.host);
   }
   job.seats.clear();
   if (job.phase != Phase::kStarting) {

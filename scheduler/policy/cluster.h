@@ -83,6 +83,8 @@ class Cluster {
   int quick_unallocated_jobs = 0;
   /// Waiting jobs of one GPU that have no window and can run anywhere.
   int fillers = 0;
+  /// Tenants that hold GPUs.
+  int tenants = 0;
   /// As the last round counted them.
   int free_gpus = 0;
   std::map<JobId, Job*> reservations;
@@ -106,7 +108,7 @@ class Cluster {
   void count_quick(Job& job);
   void note_freed(Host& host);
   void wake_all_if_cheap();
-  [[nodiscard]] double expected_weight(const JobSpec& spec) const;
+  [[nodiscard]] double expected_worth(const JobSpec& spec) const;
 
   std::unordered_map<JobId, Job> jobs_;
   /// Held jobs by the end of their hold, and charged jobs by the end of their window.

@@ -6,11 +6,16 @@
 
 #include "scheduler/policy/order.h"
 #include "scheduler/policy/placement.h"
+#include "scheduler/policy/seating.h"
 
 namespace gpurota::policy {
 namespace {
 
-std::string gpus_text(int gpus) { return fmt::format("{} GPU{}", gpus, gpus == 1 ? "" : "s"); }
+std::string gpus_text(double gpus) { return fmt::format("{} GPU{}", gpus, gpus == 1 ? "" : "s"); }
+
+std::string gpus_text(const JobSpec& job) {
+  return (job.is_tenant() ? fmt::format("{}% of ", job.weight) : "") + gpus_text(job.gpus);
+}
 
 class Explainer {
  public:
@@ -65,8 +70,7 @@ class Explainer {
   }
 
   void explain_holder() {
-    const std::string where =
-        fmt::format("{} on {}", gpus_text(job_.spec.gpus), job_.seats[0].host->spec.name);
+    const std::string where = fmt::format("{} on {}", gpus_text(job_.spec), job_.seats[0].host->spec.name);
     if (job_.phase == Phase::kStarting) {
       out_.stage = Stage::kStarting;
       out_.reason = fmt::format("it has {} and is {}", where, job_.fresh ? "starting" : "being restored");
@@ -94,8 +98,8 @@ class Explainer {
       wait = std::max(wait, cluster_.find(blocker.job)->spec.suspend_cost);
     out_.earliest_start = cluster_.now;
     out_.expected_start = cluster_.now + wait;
-    out_.reason = fmt::format("room for its {} is being made on {}, and is held for it",
-                              gpus_text(job_.spec.gpus), job_.seats[0].host->spec.name);
+    out_.reason = fmt::format("room for its {} is being made on {}, and is held for it", gpus_text(job_.spec),
+                              job_.seats[0].host->spec.name);
   }
 
   void explain_hold() {
@@ -148,6 +152,8 @@ class Explainer {
     } else {
       explain_claim(claim, *bound, queue);
     }
+    if (job_.has_reservation() || bound)
+      add_tenants_in_the_way(job_.has_reservation() ? job_.seats[0] : bound->seats[0]);
     if (bound && out_.earliest_start) out_.earliest_start = std::min(*out_.earliest_start, bound->ready);
     add_remedies(claim);
   }
@@ -167,8 +173,8 @@ class Explainer {
         for (Job* other : lane->jobs) {
           if (own && !(place_of(cluster_, *other) < place)) break;
           ++out_.jobs_ahead;
-          out_.gpus_ahead += other->spec.gpus;
-          work += other->spec.gpus * other->short_stint();
+          add_gpus(out_.gpus_ahead, other->spec.size());
+          work += other->spec.size() * other->short_stint();
         }
       }
     }
@@ -180,9 +186,34 @@ class Explainer {
     add_blockers_on(job_.seats);
     expect(std::max(job_.reserved_for, cluster_.now));
     out_.reason = fmt::format("it has a reservation for {} on {}{}, due in {} when the last stint there ends",
-                              gpus_text(job_.spec.gpus), job_.seats[0].host->spec.name,
+                              gpus_text(job_.spec), job_.seats[0].host->spec.name,
                               job_.seats.size() > 1 ? fmt::format(" and {} more", job_.seats.size() - 1) : "",
                               in(job_.reserved_for));
+  }
+
+  void add_tenants_in_the_way(const Seat& seat) {
+    const Host& host = *seat.host;
+    const GpuMask crowded = seat.gpus & ~room_now(job_, host);
+    if (crowded == 0) return;
+    const int gpu = std::countr_zero(crowded);
+    const auto tenants = std::count_if(host.held.seats.begin(), host.held.seats.end(), [&](const Seat& held) {
+      return held.job->spec.is_tenant() && (held.gpus & only(gpu)) != 0;
+    });
+    if (tenants == 0) return;
+    const Taken taken = taken_by(host.held.seats)[gpu];
+    const Bytes memory = host.spec.gpus[gpu].memory;
+    const Bytes left{memory.count - std::min(taken.memory, memory.count)};
+    out_.reason += fmt::format(
+        "; on {}, {} of a GPU {} {}% and {} of it, and it needs {}", host.spec.name,
+        tenants == 1 ? "the tenant" : fmt::format("the {} tenants", tenants),
+        tenants == 1 ? "leaves" : "leave", kWholeGpu - taken.weight, format_size(left),
+        job_.spec.is_tenant() ? fmt::format("{}% and {}", job_.spec.weight, format_size(job_.spec.gpu_memory))
+                              : "all");
+    if (taken.weight < kWholeGpu && left.count > 0) {
+      out_.remedies.push_back(
+          fmt::format("with --share-gpu, and at most --weight {} and {} of --gpu-memory, it would fit there",
+                      kWholeGpu - taken.weight, format_size(left)));
+    }
   }
 
   void explain_closed_hosts() {
@@ -190,7 +221,7 @@ class Explainer {
     out_.reason = job_.bound_to != nullptr
                       ? fmt::format("it can run only on {}, which is closed or lacks what it needs for now",
                                     job_.bound_to->spec.name)
-                      : fmt::format("the hosts in service have no room for {}", gpus_text(job_.spec.gpus));
+                      : fmt::format("the hosts in service have no room for {}", gpus_text(job_.spec));
     out_.remedies.emplace_back("an operator can return hosts or GPUs to service: see gpurota hosts");
   }
 
@@ -200,7 +231,7 @@ class Explainer {
     expect(offer.ready);
     *out_.expected_start += queue;
     out_.reason = fmt::format("it needs {}, and the first stints that it can follow end in {}, on {}",
-                              gpus_text(job_.spec.gpus), in(offer.ready), offer.seats[0].host->spec.name);
+                              gpus_text(job_.spec), in(offer.ready), offer.seats[0].host->spec.name);
     if (out_.jobs_ahead > 0) out_.reason += fmt::format("; waiting jobs ahead of it: {}", out_.jobs_ahead);
   }
 
@@ -267,7 +298,7 @@ class Explainer {
     const JobSpec& spec = job_.spec;
     const Seconds rest = std::max(
         spec.time_limit ? *spec.time_limit - job_.ran - this_stint : spec.window - this_stint, Seconds(0));
-    const double rate = out_.allocated ? job_.weight : 0;
+    const double rate = out_.allocated ? job_.worth : 0;
     out_.window_cost = rate * job_.window_ahead().count();
     if (spec.time_limit) out_.limit_cost = rate * rest.count();
     const Time start = job_.holds_gpus() ? cluster_.now : out_.expected_start.value_or(kNever);

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "scheduler/policy/seating.h"
+
 namespace gpurota::policy {
 namespace {
 
@@ -32,12 +34,13 @@ Readiness store_for(const Cluster& cluster, const Seat& seat, Plan& plan) {
 
 Readiness readiness_of(const Cluster& cluster, const Seat& seat, Plan& plan) {
   const Host& host = *seat.host;
-  if ((seat.gpus & host.held.gpus) != 0) return Readiness::kComing;
-  if (has_resources(seat)) return Readiness::kReady;
+  const bool has_room = (seat.gpus & ~room_now(*seat.job, host)) == 0;
+  if (has_room && has_resources(seat)) return Readiness::kReady;
   const bool someone_leaves =
       std::any_of(host.held.seats.begin(), host.held.seats.end(),
                   [](const Seat& held) { return held.job->phase == Phase::kStopping; });
-  return someone_leaves ? Readiness::kComing : store_for(cluster, seat, plan);
+  if (someone_leaves) return Readiness::kComing;
+  return has_room ? store_for(cluster, seat, plan) : Readiness::kLost;
 }
 
 }  // namespace

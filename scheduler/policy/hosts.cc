@@ -17,14 +17,14 @@ GpuMask gpus_of_type(const HostSpec& host, const std::string& type) {
   return gpus;
 }
 
-double weight_on(const Host& host, GpuMask gpus, const Budgets& budgets) {
+double worth_on(const Host& host, GpuMask gpus, const Budgets& budgets) {
   if (budgets.charge_rates.empty()) return count(gpus);
-  double weight = 0;
+  double worth = 0;
   for (; gpus != 0; gpus &= gpus - 1) {
     const auto gpu = static_cast<size_t>(std::countr_zero(gpus));
-    weight += gpu < host.spec.gpus.size() ? budgets.charge_rate(host.spec.gpus[gpu].type) : 1;
+    worth += gpu < host.spec.gpus.size() ? budgets.charge_rate(host.spec.gpus[gpu].type) : 1;
   }
-  return weight;
+  return worth;
 }
 
 /// The most of `gpus` that `job` has the CPUs and memory to use on an empty `host`.
@@ -40,19 +40,45 @@ int room_on(const Host& host, GpuMask gpus, const JobSpec& job) {
 void SeatList::add(const Seat& seat) {
   seats.push_back(seat);
   gpus |= seat.gpus;
+  full |= seat.gpus;
   by_size += seat.job->asks_by_size() ? 1 : 0;
+  tenants += seat.job->spec.is_tenant() ? 1 : 0;
+  if (tenants > 0) count_shared_gpus();
 }
 
 void SeatList::remove(const Job& job) {
   const auto seat = std::find_if(seats.begin(), seats.end(), [&](const Seat& s) { return s.job == &job; });
   gpus &= ~seat->gpus;
+  full &= ~seat->gpus;
   by_size -= job.asks_by_size() ? 1 : 0;
+  tenants -= job.spec.is_tenant() ? 1 : 0;
   seats.erase(seat);
+  if (tenants > 0) count_shared_gpus();
+}
+
+void SeatList::count_shared_gpus() {
+  std::array<int, kMaxHostGpus> weights{};
+  gpus = full = 0;
+  for (const Seat& seat : seats) {
+    gpus |= seat.gpus;
+    for_each_gpu(seat.gpus, [&](int gpu) {
+      weights[gpu] += seat.job->spec.weight;
+      if (weights[gpu] >= kWholeGpu) full |= only(gpu);
+    });
+  }
+}
+
+GpuMask Host::with_memory(Bytes least) const {
+  GpuMask gpus = 0;
+  for (size_t i = 0; i < spec.gpus.size(); ++i) {
+    if (spec.gpus[i].memory >= least) gpus |= GpuMask{1} << i;
+  }
+  return gpus;
 }
 
 Resources Host::needs_of(const JobSpec& job, int gpus) const {
   const double of_job = static_cast<double>(gpus) / job.gpus;
-  const double of_host = gpus / std::max(static_cast<double>(spec.gpus.size()), 1.0);
+  const double of_host = gpus * job.fraction() / std::max(static_cast<double>(spec.gpus.size()), 1.0);
   const auto memory = static_cast<double>(job.memory.count);
   return {job.cpus > 0 ? job.cpus * of_job : spec.cpus * of_host,
           memory > 0 ? memory * of_job : resources().memory * of_host};
@@ -79,7 +105,7 @@ Host* Hosts::find(const std::string& name) const {
 
 void Hosts::update(Host& host, const HostSpec& spec, bool known, const Budgets& budgets) {
   gpus_ -= count(host.usable);
-  weight_ -= host.weight;
+  worth_ -= host.worth;
   host.spec = spec;
   host.known = known;
   if (host.spec.gpus.size() > kMaxHostGpus) host.spec.gpus.resize(kMaxHostGpus);
@@ -90,16 +116,16 @@ void Hosts::update(Host& host, const HostSpec& spec, bool known, const Budgets& 
   }
   for (size_t type = 0; type < types_.size(); ++type)
     host.of_type[type] = gpus_of_type(host.spec, types_[type]);
-  host.weight = weight_on(host, host.usable, budgets);
+  host.worth = worth_on(host, host.usable, budgets);
   gpus_ += count(host.usable);
-  weight_ += host.weight;
+  worth_ += host.worth;
 }
 
 void Hosts::set_rates(const Budgets& budgets) {
-  weight_ = 0;
+  worth_ = 0;
   for (Host* host : all_) {
-    host->weight = weight_on(*host, host->usable, budgets);
-    weight_ += host->weight;
+    host->worth = worth_on(*host, host->usable, budgets);
+    worth_ += host->worth;
   }
 }
 
@@ -117,7 +143,7 @@ std::vector<int> Hosts::layout(const Job& job) const {
   if (!job.spec.may_span_hosts || job.bound_to != nullptr || job.spec.gpus == 1) return {job.spec.gpus};
   std::array<int, kMaxHostGpus + 1> hosts_with_room{};
   for (const Host* host : all_) {
-    const GpuMask gpus = host->of_type[job.gpu_type];
+    const GpuMask gpus = host->suiting(job);
     if (host->known && room_on(*host, gpus, job.spec) == job.spec.gpus) return {job.spec.gpus};
     ++hosts_with_room[room_on(*host, gpus & host->usable, job.spec)];
   }
@@ -138,13 +164,13 @@ std::optional<std::string> Hosts::impossible(const JobSpec& job) const {
     const Host* host = find(job.required_host);
     if (host == nullptr || !host->known) return fmt::format("there is no host named {}", job.required_host);
   }
-  const bool spans = job.may_span_hosts && job.required_host.empty();
+  const bool spans = job.may_span_hosts && !job.is_tenant() && job.required_host.empty();
   int gpus = 0;
   int room = 0;
   Resources most;
   for (const Host* host : all_) {
     if (!host->known || (!job.required_host.empty() && host->spec.name != job.required_host)) continue;
-    const GpuMask matching = gpus_of_type(host->spec, job.gpu_type);
+    const GpuMask matching = gpus_of_type(host->spec, job.gpu_type) & host->with_memory(job.gpu_memory);
     const int here = room_on(*host, matching, job);
     gpus = spans ? gpus + count(matching) : std::max(gpus, count(matching));
     room = spans ? room + here : std::max(room, here);
@@ -158,8 +184,9 @@ std::optional<std::string> Hosts::impossible(const JobSpec& job) const {
                             : spans                    ? "the cluster"
                                                        : "the largest host";
   if (gpus < job.gpus) {
-    return fmt::format("it asks for {} {}GPU{}, but {} has {}", job.gpus, kind, job.gpus == 1 ? "" : "s",
-                       where, gpus);
+    const std::string size = job.gpu_memory.count > 0 ? " with " + format_size(job.gpu_memory) : "";
+    return fmt::format("it asks for {} {}GPU{}{}, but {} has {}", job.gpus, kind, job.gpus == 1 ? "" : "s",
+                       size, where, gpus);
   }
   std::string asked = job.cpus > 0 ? fmt::format("{:g} CPUs", job.cpus) : "";
   if (job.memory.count > 0) asked += (asked.empty() ? "" : " and ") + format_size(job.memory) + " of memory";
@@ -184,10 +211,11 @@ Placement placement_of(const Seats& seats) {
   return placement;
 }
 
-double weight_of(const Seats& seats, const Budgets& budgets) {
-  double weight = 0;
-  for (const Seat& seat : seats) weight += weight_on(*seat.host, seat.gpus, budgets);
-  return weight;
+double worth_of(const Seats& seats, const Budgets& budgets) {
+  double worth = 0;
+  for (const Seat& seat : seats)
+    worth += worth_on(*seat.host, seat.gpus, budgets) * seat.job->spec.fraction();
+  return worth;
 }
 
 }  // namespace gpurota::policy

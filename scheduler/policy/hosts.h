@@ -14,12 +14,18 @@ namespace gpurota::policy {
 /// The seats of one kind on a host.
 struct SeatList {
   GpuMask gpus = 0;
+  /// Those of `gpus` on which the weights leave nothing.
+  GpuMask full = 0;
+  int tenants = 0;
   /// How many of the jobs ask for CPUs or memory by size. While none does, all that fits by GPUs fits.
   int by_size = 0;
   Seats seats;
 
   void add(const Seat& seat);
   void remove(const Job& job);
+
+ private:
+  void count_shared_gpus();
 };
 
 struct Host {
@@ -37,9 +43,17 @@ struct Host {
   bool known = false;
   HostSpec spec;
   /// Its available GPUs at the charge rates.
-  double weight = 0;
+  double worth = 0;
 
   [[nodiscard]] GpuMask free() const { return usable & ~held.gpus & ~promised.gpus; }
+  /// The free GPUs, and the shared ones that may have room for another tenant.
+  [[nodiscard]] GpuMask room() const { return usable & ~held.full & ~promised.full; }
+  /// The GPUs that have the job's type and GPU memory.
+  [[nodiscard]] GpuMask suiting(const Job& job) const {
+    return job.spec.gpu_memory.count == 0 ? of_type[job.gpu_type]
+                                          : of_type[job.gpu_type] & with_memory(job.spec.gpu_memory);
+  }
+  [[nodiscard]] GpuMask with_memory(Bytes least) const;
   [[nodiscard]] Resources resources() const { return {spec.cpus, static_cast<double>(spec.memory.count)}; }
   /// What `job` takes here along with `gpus` of its GPUs.
   [[nodiscard]] Resources needs_of(const JobSpec& job, int gpus) const;
@@ -61,7 +75,7 @@ class Hosts {
 
   /// The GPUs in service, and the same at the charge rates.
   [[nodiscard]] int gpus() const { return gpus_; }
-  [[nodiscard]] double weight() const { return gpus_ > 0 ? weight_ : 0; }
+  [[nodiscard]] double worth() const { return gpus_ > 0 ? worth_ : 0; }
 
   /// The most GPUs that a host has had.
   [[nodiscard]] int largest() const { return largest_; }
@@ -78,12 +92,12 @@ class Hosts {
   std::vector<std::string> types_;
   int largest_ = 0;
   int gpus_ = 0;
-  double weight_ = 0;
+  double worth_ = 0;
 };
 
 GpuMask mask_of(const std::vector<int>& gpus);
 Placement placement_of(const Seats& seats);
 /// The GPUs of `seats` at the charge rates.
-double weight_of(const Seats& seats, const Budgets& budgets);
+double worth_of(const Seats& seats, const Budgets& budgets);
 
 }  // namespace gpurota::policy

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <compare>
 #include <cstdint>
 #include <optional>
@@ -29,6 +30,14 @@ inline constexpr double kShortStintInCosts = 10;
 /// One bit for each GPU of a host.
 using GpuMask = uint64_t;
 inline int count(GpuMask gpus) { return std::popcount(gpus); }
+inline GpuMask only(int gpu) { return GpuMask{1} << gpu; }
+template <class Visit>
+void for_each_gpu(GpuMask gpus, Visit visit) {
+  for (; gpus != 0; gpus &= gpus - 1) visit(std::countr_zero(gpus));
+}
+
+/// Adds to a count of GPUs, which stays a whole number of hundredths however many tenants come and go.
+inline void add_gpus(double& sum, double gpus) { sum = std::rint((sum + gpus) * kWholeGpu) / kWholeGpu; }
 
 struct Resources {
   double cpus = 0;
@@ -73,12 +82,13 @@ struct Job {
   /// It has yet to get the first stint, or the first since a hold, that some rules favour.
   bool fresh = true;
   bool moving = false;
-  /// It holds one GPU and is not protected, so that a debug job could have that GPU with the least delay.
+  /// It holds one whole GPU and is not protected, so that a debug job could have that GPU with the least
+  /// delay.
   bool quick = false;
   Account* account = nullptr;
   User* user = nullptr;
   /// Its GPUs at the charge rate: those of its seats, or those that it can expect while it has none.
-  double weight = 0;
+  double worth = 0;
   Time acquired{};
   Time began{};
   /// An estimate until the job has begun.
@@ -145,6 +155,8 @@ struct Shape {
   JobClass job_class = JobClass::kBatch;
   bool fresh = false;
   bool may_span_hosts = false;
+  int weight = kWholeGpu;
+  uint64_t gpu_memory = 0;
   /// A job with a reservation has a lane to itself.
   std::optional<JobId> reserved;
 

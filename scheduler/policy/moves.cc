@@ -102,11 +102,11 @@ class MoveSearch {
     const int gpus = victim.spec.gpus;
     Gap* best = nullptr;
     for (Gap& gap : gaps) {
-      if (count(gap.gpus & gap.host->of_type[victim.gpu_type]) < gpus) continue;
+      if (count(gap.gpus & gap.host->suiting(victim)) < gpus) continue;
       if (best != nullptr && count(gap.gpus) >= count(best->gpus)) continue;
       if (has_resources({&victim, gap.host, gap.gpus, gap.host->needs_of(victim.spec, gpus)})) best = &gap;
     }
-    if (best != nullptr) best->gpus &= ~lowest(best->gpus & best->host->of_type[victim.gpu_type], gpus);
+    if (best != nullptr) best->gpus &= ~lowest(best->gpus & best->host->suiting(victim), gpus);
     return best != nullptr;
   }
 

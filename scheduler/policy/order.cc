@@ -26,8 +26,8 @@ Place place_of(const Cluster& cluster, Job& job) {
   const Tier tier = class_tier(job);
   if (cluster.order == Order::kPriority) return {tier, 0, &job};
   User& user = *job.user;
-  if (tier == Tier::kUnallocated) return {tier, static_cast<double>(user.unallocated_gpus), &job};
-  return {tier, user_level_of(cluster, user, user.granted.weight), &job};
+  if (tier == Tier::kUnallocated) return {tier, user.unallocated_gpus, &job};
+  return {tier, user_level_of(cluster, user, user.granted.worth), &job};
 }
 
 bool is_at_head(const Job& job) {

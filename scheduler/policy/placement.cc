@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <forward_list>
 
 #include "scheduler/policy/headroom.h"
+#include "scheduler/policy/seating.h"
 
 namespace gpurota::policy {
 namespace {
@@ -15,6 +17,12 @@ struct HostOffer {
   uint64_t victims = 0;
   Time ready{};
   double cost = 0;
+  /// In place of `victims` where GPUs are shared, since a host can then have thousands of seats.
+  const Positions* many_victims = nullptr;
+
+  [[nodiscard]] bool has_victim(size_t position) const {
+    return many_victims != nullptr ? (*many_victims)[position] : (victims >> position & 1) != 0;
+  }
 };
 
 /// A holder that would give way.
@@ -26,7 +34,7 @@ struct Yielder {
 };
 
 GpuMask suitable_gpus(const Job& job, const Host& host) {
-  const GpuMask gpus = host.usable & host.of_type[job.gpu_type];
+  const GpuMask gpus = host.usable & host.suiting(job);
   return job.suspension && job.suspension->same_gpus ? gpus & job.former_gpus : gpus;
 }
 
@@ -100,11 +108,11 @@ class Search {
   void take(const HostOffer& offer, int gpus) {
     offer_.seats.push_back({&job_, offer.host, offer.gpus, offer.host->needs_of(job_.spec, gpus)});
     offer_.ready = std::max(offer_.ready, offer.ready);
-    for (uint64_t victims = offer.victims; victims != 0; victims &= victims - 1) {
-      Job& victim = *offer.host->held.seats[std::countr_zero(victims)].job;
-      if (victim.picked_in == id_) continue;
+    for (size_t position = 0; position < offer.host->held.seats.size(); ++position) {
+      Job& victim = *offer.host->held.seats[position].job;
+      if (!offer.has_victim(position) || victim.picked_in == id_) continue;
       victim.picked_in = id_;
-      if (victim.allocated) victim.account->picked += victim.weight;
+      if (victim.allocated) victim.account->picked += victim.worth;
       offer_.victims.push_back(&victim);
     }
   }
@@ -147,11 +155,13 @@ class Search {
   std::optional<HostOffer> offer_on(Host& host, int gpus) {
     const GpuMask allowed = allowed_gpus(host);
     const GpuMask free = allowed & ~host.held.gpus;
-    if (count(reach_ == Reach::kFree ? free : allowed) < gpus) return std::nullopt;
+    if (count(reach_ == Reach::kFree && !job_.spec.is_tenant() ? free : allowed) < gpus) return std::nullopt;
     HostOffer offer{.host = &host, .gpus = free, .ready = cluster_.now};
     const bool by_size =
         job_.asks_by_size() || host.held.by_size + host.promised.by_size + host.reserved.by_size > 0;
-    if (reach_ == Reach::kFree) {
+    if (job_.spec.is_tenant() || host.held.tenants > 0) {
+      if (!seat_among_tenants(offer, allowed, gpus, by_size)) return std::nullopt;
+    } else if (reach_ == Reach::kFree) {
       if (by_size && !has_resources({&job_, &host, free, host.needs_of(job_.spec, gpus)}))
         return std::nullopt;
       if (by_size && !will_have_resources(offer, gpus)) return std::nullopt;
@@ -162,8 +172,51 @@ class Search {
     // The tightest fit keeps whole hosts whole, and GPUs under a reservation are of least use to others.
     offer.cost +=
         0.01 * count(host.free() & ~host.reserved.gpus) + ((free & host.reserved.gpus) != 0 ? -0.1 : 0);
-    offer.gpus = choose_gpus(offer, free, gpus);
+    if (offer.many_victims == nullptr) offer.gpus = choose_gpus(offer, free, gpus);
     return offer;
+  }
+
+  bool seat_among_tenants(HostOffer& offer, GpuMask allowed, int gpus, bool by_size) {
+    Host& host = *offer.host;
+    SeatRequest request{.job = job_,
+                        .host = host,
+                        .allowed = allowed,
+                        .gpus = gpus,
+                        .minds_promises = reach_ != Reach::kBound};
+    if (reach_ == Reach::kFree) {
+      request.allowed &= room_now(job_, host);
+      if (count(request.allowed) < gpus) return false;
+      if (by_size && !has_resources({&job_, &host, 0, host.needs_of(job_.spec, gpus)})) return false;
+    } else {
+      request.departures = departures_on(host, allowed);
+    }
+    if (by_size) {
+      request.has_resources = [&](const Positions& victims) {
+        return will_have_resources({.host = &host, .many_victims = &victims}, gpus);
+      };
+    }
+    std::optional<Seating> seating = find_seating(request);
+    if (!seating) return false;
+    offer.gpus = seating->gpus | (reach_ == Reach::kLater ? seating->also_cleared : 0);
+    offer.ready = std::max(offer.ready, seating->ready);
+    offer.cost = seating->cost;
+    offer.many_victims = &victim_lists_.emplace_front(std::move(seating->victims));
+    return true;
+  }
+
+  std::vector<Departure> departures_on(const Host& host, GpuMask allowed) {
+    const GpuMask reserved = own_reservation(host);
+    std::vector<Departure> departures;
+    for (size_t position = 0; position < host.held.seats.size(); ++position) {
+      const Seat& seat = host.held.seats[position];
+      if (seat.job->phase == Phase::kStopping) continue;
+      if (reach_ == Reach::kNow && seat.job->protected_until >= next_yield_) continue;
+      const Time at = yield_time(seat, reserved);
+      if (at > cluster_.now && (seat.gpus & allowed) != 0) next_yield_ = std::min(next_yield_, at);
+      if (at == kNever || (reach_ == Reach::kNow && at > cluster_.now)) continue;
+      departures.push_back({position, std::max(at, cluster_.now), cost_of(seat)});
+    }
+    return departures;
   }
 
   /// Fills `yielders_`, and adds to the offer the GPUs that are being given back anyway.
@@ -250,7 +303,7 @@ class Search {
         if (seat.job == &job_ || !claim_.allocated()) continue;
         if (reach_ != Reach::kLater && gone_by(cluster_, claim_) <= seat.job->reserved_for) continue;
         later = later + seat.resources;
-        cleared_later |= seat.gpus;
+        if (!seat.job->spec.is_tenant()) cleared_later |= seat.gpus;
       }
     }
     for (const Job* parked : host.parked) {
@@ -260,7 +313,7 @@ class Search {
     }
     for (size_t position = 0; position < host.held.seats.size(); ++position) {
       const Seat& seat = host.held.seats[position];
-      if (seat.job->phase != Phase::kStopping && (offer.victims >> position & 1) == 0) {
+      if (seat.job->phase != Phase::kStopping && !offer.has_victim(position)) {
         soon = soon + seat.resources;
         if ((seat.gpus & cleared_later) != 0) later = later - seat.resources;
       } else if (minds_parked && seat.job->store_refused_until > cluster_.now) {
@@ -297,6 +350,7 @@ class Search {
   Time next_yield_ = kNever;
   std::array<Yielder, kMaxHostGpus> storage_;
   std::span<Yielder> yielders_;
+  std::forward_list<Positions> victim_lists_;
 };
 
 }  // namespace
@@ -313,9 +367,9 @@ Opening opening_on(const Cluster& cluster, std::span<Host* const> hosts) {
       if (seat.job->protected_until > cluster.now) gpus &= ~seat.gpus;
     }
     opening.gpus = std::max(opening.gpus, count(gpus));
-    if ((host->free() & ~host->reserved.gpus) != 0) opening.until = kNever;
+    if ((host->room() & ~host->reserved.gpus) != 0) opening.until = kNever;
     for (const Seat& seat : host->reserved.seats) {
-      if ((seat.gpus & host->free()) != 0) opening.until = std::max(opening.until, seat.job->reserved_for);
+      if ((seat.gpus & host->room()) != 0) opening.until = std::max(opening.until, seat.job->reserved_for);
     }
     if (opening.until == kNever && opening.gpus == cluster.hosts.largest()) break;
   }
@@ -332,7 +386,8 @@ bool has_resources(const Seat& seat) {
 }
 
 GpuMask open_gpus(const Cluster& cluster, const Claim& claim, const Host& host) {
-  GpuMask gpus = suitable_gpus(*claim.job, host) & ~host.promised.gpus;
+  const GpuMask promised = claim.job->spec.is_tenant() ? host.promised.full : host.promised.gpus;
+  GpuMask gpus = suitable_gpus(*claim.job, host) & ~promised;
   for (const Seat& seat : host.reserved.seats) {
     if (seat.job != claim.job && gone_by(cluster, claim) >= seat.job->reserved_for) gpus &= ~seat.gpus;
   }

@@ -10,7 +10,7 @@
 namespace gpurota::policy {
 
 enum class Reach {
-  /// Only GPUs that are free, for a start at once.
+  /// Only room that is free, for a start at once.
   kFree,
   /// Also those of jobs that are leaving or that must give way now.
   kNow,

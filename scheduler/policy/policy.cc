@@ -6,6 +6,7 @@
 #include "scheduler/policy/cluster.h"
 #include "scheduler/policy/explain.h"
 #include "scheduler/policy/round.h"
+#include "scheduler/policy/seating.h"
 
 namespace gpurota::policy {
 
@@ -29,11 +30,11 @@ struct Policy::Parts : Cluster {
   }
 
   /// Counts past GPU time in the user's average as if it had been seen passing.
-  void remember(User& user, double weight, Time from, Time to) const {
+  void remember(User& user, double worth, Time from, Time to) const {
     const auto kept = [&](Time then) {
       return std::exp((std::min(then, now) - now) / (kUserMemoryInTurns * turn()));
     };
-    user.average = average_gpus(user) + weight * std::max(kept(to) - kept(from), 0.0);
+    user.average = average_gpus(user) + worth * std::max(kept(to) - kept(from), 0.0);
   }
 };
 
@@ -163,7 +164,7 @@ bool Policy::restore_stint(JobId id, const Stint& stint, Time now) {
     Host* host = parts_->hosts.find(part.host);
     const GpuMask mask = mask_of(part.gpus);
     if (host == nullptr || !host->known || mask == 0) return false;
-    if ((mask & (~host->of_type[0] | host->held.gpus)) != 0) return false;
+    if ((mask & ~(host->of_type[0] & room_for_weight(job->spec.weight, *host))) != 0) return false;
     if (std::any_of(seats.begin(), seats.end(), [&](const Seat& seat) { return seat.host == host; }))
       return false;
     seats.push_back({job, host, mask, host->needs_of(job->spec, count(mask))});
@@ -173,8 +174,8 @@ bool Policy::restore_stint(JobId id, const Stint& stint, Time now) {
   parts_->start(*job, seats, stint.allocated, std::min(stint.acquired, parts_->now));
   parts_->break_promises(*job);
   if (stint.allocated) {
-    parts_->accounts.restore_usage(*job->account, job->weight, job->acquired, parts_->now);
-    parts_->remember(*job->user, job->weight, job->acquired, parts_->now);
+    parts_->accounts.restore_usage(*job->account, job->worth, job->acquired, parts_->now);
+    parts_->remember(*job->user, job->worth, job->acquired, parts_->now);
   }
   if (stint.began || stint.stopping) parts_->begin(*job, std::min(stint.began.value_or(now), parts_->now));
   if (stint.stopping) parts_->stop(*job, false);
@@ -184,9 +185,9 @@ bool Policy::restore_stint(JobId id, const Stint& stint, Time now) {
 void Policy::restore_usage(const UsageRecord& record, Time now) {
   Accounts& accounts = parts_->at(now).accounts;
   Account& account = accounts.named(record.account);
-  const double weight = record.gpus * accounts.budgets().charge_rate(record.gpu_type);
-  accounts.restore_usage(account, weight, record.from, record.to);
-  parts_->remember(accounts.user(account, record.user), weight, record.from, record.to);
+  const double worth = record.gpus * accounts.budgets().charge_rate(record.gpu_type);
+  accounts.restore_usage(account, worth, record.from, record.to);
+  parts_->remember(accounts.user(account, record.user), worth, record.from, record.to);
 }
 
 void Policy::restore_owed(const OwedRecord& record, Time now) {

@@ -28,10 +28,11 @@ struct AccountFigures {
   double owed = 0;
   /// `used`, up to `owed`, for each leaf.
   double delivered = 0;
-  /// GPUs now: held by allocated jobs, held by unallocated jobs, and asked for by waiting jobs.
-  int allocated_gpus = 0;
-  int unallocated_gpus = 0;
-  int waiting_gpus = 0;
+  /// GPUs now: held by allocated jobs, held by unallocated jobs, and asked for by waiting jobs. A tenant
+  /// counts by its weight.
+  double allocated_gpus = 0;
+  double unallocated_gpus = 0;
+  double waiting_gpus = 0;
 };
 
 enum class Stage {
@@ -73,7 +74,7 @@ struct Explanation {
   AccountFigures account;
   /// Waiting jobs that go before it, and the GPUs that they ask for.
   int jobs_ahead = 0;
-  int gpus_ahead = 0;
+  double gpus_ahead = 0;
   /// The jobs on the GPUs that it could have soonest.
   std::vector<Blocker> blockers;
   /// It cannot start before this unless a job ends early. Empty if it runs, or if no time can be named.
@@ -96,7 +97,8 @@ struct UsageRecord {
   std::string account;
   std::string user;
   std::string gpu_type;
-  int gpus = 0;
+  /// See `JobSpec::size`.
+  double gpus = 0;
   Time from{};
   Time to{};
 };

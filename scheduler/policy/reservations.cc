@@ -1,5 +1,7 @@
 #include "scheduler/policy/reservations.h"
 
+#include <algorithm>
+
 #include "scheduler/policy/placement.h"
 
 namespace gpurota::policy {
@@ -8,12 +10,28 @@ namespace {
 /// Reservations cover no more of the cluster than this, unless there is only one.
 constexpr double kMostReserved = 0.5;
 
-/// A plain job of one GPU needs none: the first GPU to come free goes to the best claim anyway.
+/// Tenants are many and a reservation closes a whole GPU, so only one that is stuck gets one.
+bool is_stuck(const Cluster& cluster, const Claim& claim) {
+  const Job& job = *claim.job;
+  if (cluster.now - job.waiting_since < cluster.turn()) return false;
+  return claim.tier == Tier::kDebug ||
+         (claim.at_head && cluster.now - job.user->head_started >= cluster.turn());
+}
+
+bool comes_free_in_pieces(const Job& job, const Offer& offer) {
+  const auto is_tenant = [](const Job* victim) { return victim->spec.is_tenant(); };
+  return job.spec.gpus > 1 || job.asks_by_size() ||
+         std::any_of(offer.victims.begin(), offer.victims.end(), is_tenant);
+}
+
+/// A plain job of one GPU needs none unless tenants are in its way: the first GPU to come free goes to the
+/// best claim anyway.
 bool needs_reservation(const Cluster& cluster, const Claim& claim) {
   const Job& job = *claim.job;
   if (!claim.allocated()) return false;
   if (claim.starving) return true;
-  if (job.spec.gpus == 1 && !job.asks_by_size()) return false;
+  if (!may_be_crowded_out(cluster, job) && !job.asks_by_size()) return false;
+  if (job.spec.is_tenant() && !is_stuck(cluster, claim)) return false;
   return claim.tier != Tier::kSurplus || job.fresh || cluster.order != Order::kFair;
 }
 
@@ -57,6 +75,7 @@ bool review_reservation(Cluster& cluster, const Claim& claim, Seconds look_inter
   if (!needs_reservation(cluster, claim) || is_anothers_turn(cluster, job)) return false;
   const bool room = has_room(cluster, job);
   if (const auto offer = room ? search(cluster, claim, Reach::kLater) : std::nullopt) {
+    if (!claim.starving && !comes_free_in_pieces(job, *offer)) return true;
     cluster.reserve(job, offer->seats, offer->ready);
     if (cluster.next_to_reserve.second == job.spec.id) cluster.next_to_reserve.first = kLongAgo;
   } else if (claim.starving && cluster.reserved_gpus > 0 && search(cluster, claim, Reach::kBound)) {

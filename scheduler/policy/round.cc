@@ -64,7 +64,7 @@ class Round {
       for (Account* account : cluster_.accounts.all()) Cluster::wake(*account);
     }
     for (Host* host : cluster_.hosts.all()) {
-      if (host->free() != 0) spare_.push_back(host);
+      if (host->room() != 0) spare_.push_back(host);
     }
     if (cluster_.next_move_look <= cluster_.now) {
       cluster_.next_move_look = kNever;
@@ -80,11 +80,15 @@ class Round {
   }
 
   void drop_full_hosts() {
-    const auto full = [](const Host* host) { return host->free() == 0; };
+    const auto full = [](const Host* host) { return host->room() == 0; };
     std::erase_if(spare_, full);
     std::erase_if(freed_, full);
     cluster_.free_gpus = 0;
-    for (const Host* host : spare_) cluster_.free_gpus += count(host->free());
+    gpus_with_room_ = 0;
+    for (const Host* host : spare_) {
+      cluster_.free_gpus += count(host->free());
+      gpus_with_room_ += count(host->room());
+    }
     opening_ = opening_on(cluster_, freed_);
   }
 
@@ -98,6 +102,7 @@ class Round {
     if (lane.next_look <= cluster_.now) return true;
     if (!offering() || lane.declined == cluster_.offers) return false;
     const Shape& shape = lane.shape;
+    if (shape.weight < kWholeGpu) return shape.gpus <= gpus_with_room_;
     if (shape.window == 0 || !account.funded) return shape.gpus <= cluster_.free_gpus;
     if (cluster_.now + Seconds(shape.window) >= opening_.until) return false;
     if (shape.gpus > 1)
@@ -111,6 +116,10 @@ class Round {
     return gpus > cluster_.hosts.largest() && 2 * cluster_.free_gpus >= gpus;
   }
 
+  [[nodiscard]] int gpus_open_to(const Job& job) const {
+    return job.spec.is_tenant() ? gpus_with_room_ : cluster_.free_gpus;
+  }
+
   /// Whether GPUs have come free that every waiting job should be offered.
   [[nodiscard]] bool offering() const { return !freed_.empty(); }
 
@@ -119,7 +128,7 @@ class Round {
     if (!offering()) return;
     std::vector<Job*> jobs;
     for (const auto& [id, job] : cluster_.reservations) {
-      if (2 * cluster_.free_gpus >= job->spec.gpus && is_worth_a_look(*job->account, *job->lane))
+      if (2 * gpus_open_to(*job) >= job->spec.gpus && is_worth_a_look(*job->account, *job->lane))
         jobs.push_back(job);
     }
     std::stable_sort(jobs.begin(), jobs.end(),
@@ -266,13 +275,14 @@ class Round {
     job.lane->next_look = next_look;
     job.lane->declined = cluster_.offers;
     job.account->next_look = std::min(job.account->next_look, next_look);
-    if (job.spec.gpus > 1 && job.spec.gpus <= cluster_.free_gpus) scattered_.push_back(claim);
+    if (job.spec.gpus > 1 && job.spec.gpus <= cluster_.free_gpus && !job.spec.is_tenant())
+      scattered_.push_back(claim);
     return false;
   }
 
   bool start_on_free_gpus(const Claim& claim) {
     Job& job = *claim.job;
-    if (job.spec.gpus > cluster_.free_gpus || job.being_stored) return false;
+    if (job.spec.gpus > gpus_open_to(job) || job.being_stored) return false;
 
     const Found found = search(claim, Reach::kFree, spare_);
     if (!found.offer) return false;
@@ -325,7 +335,7 @@ class Round {
     for (const Account* account : cluster_.accounts.all()) {
       if (!account->lanes.empty()) next = std::min(next, account->next_look);
     }
-    std::erase_if(cluster_.freed, [](const Host* host) { return host->free() == 0; });
+    std::erase_if(cluster_.freed, [](const Host* host) { return host->room() == 0; });
     if (cluster_.lanes > 0 &&
         (cluster_.all_woken || !cluster_.freed.empty() || !cluster_.still_offered.empty()))
       next = kLongAgo;
@@ -338,7 +348,8 @@ class Round {
   int64_t work_ = 0;
   bool attempted_ = false;
   bool ranked_ = false;
-  /// Hosts with free GPUs, and those of them where GPUs came free since the last round.
+  int gpus_with_room_ = 0;
+  /// Hosts with room, and those of them where some came free since the last round.
   std::vector<Host*> spare_;
   std::vector<Host*> freed_;
   Opening opening_;

@@ -23,6 +23,8 @@ struct GpuSpec {
   std::string type;
   /// An unavailable GPU is given to nobody and is no part of any entitlement. A job on it runs on.
   bool available = true;
+  /// Matters only to jobs that ask for GPU memory.
+  Bytes memory;
 
   bool operator==(const GpuSpec&) const = default;
 };
@@ -58,6 +60,9 @@ enum class JobClass {
   kInteractive,
 };
 
+/// The weight of a job that has its GPUs to itself.
+inline constexpr int kWholeGpu = 100;
+
 struct JobSpec {
   JobId id = 0;
   /// A job whose account is not a leaf of the budgets runs unallocated.
@@ -70,7 +75,12 @@ struct JobSpec {
   int gpus = 1;
   /// Empty for any type.
   std::string gpu_type;
-  /// The job's totals. 0 asks for each host's own, in proportion to the GPUs taken there.
+  /// The percent of each GPU that it takes and pays for. With less than the whole it is a tenant: it stays on
+  /// one host, and sits beside other tenants as far as their weights and GPU memory fit together.
+  int weight = kWholeGpu;
+  /// On each of its GPUs.
+  Bytes gpu_memory;
+  /// The job's totals. 0 asks for each host's own, in proportion to the GPUs taken there and the weight.
   double cpus = 0;
   Bytes memory;
   /// Empty for any host.
@@ -93,9 +103,14 @@ struct JobSpec {
   Seconds suspend_cost{};
   /// From the decision to resume until the job runs, as last measured. 0 while unknown.
   Seconds resume_cost{};
+
+  [[nodiscard]] bool is_tenant() const { return weight < kWholeGpu; }
+  /// How much of each of its GPUs it counts as, and how many GPUs that makes.
+  [[nodiscard]] double fraction() const { return static_cast<double>(weight) / kWholeGpu; }
+  [[nodiscard]] double size() const { return static_cast<double>(gpus) * weight / kWholeGpu; }
 };
 
-/// What ties a suspended job down. A job that restarts from nothing, or can be restored anywhere, has none.
+/// What ties a waiting job down. A job that restarts from nothing, or can be restored anywhere, has none.
 struct Suspension {
   /// The job resumes on this host, on GPUs of the same type, and on these very GPUs if they are to be had.
   HostGpus former;

@@ -17,7 +17,7 @@ constexpr double kLeastOwed = 100 * 3600;
 /// A number of GPUs over time.
 class Profile {
  public:
-  void add(Time from, Time to, int gpus) {
+  void add(Time from, Time to, double gpus) {
     if (from >= to) return;
     steps_.emplace_back(from, gpus);
     steps_.emplace_back(to, -gpus);
@@ -40,7 +40,7 @@ class Profile {
   }
 
  private:
-  std::vector<std::pair<Time, int>> steps_;
+  std::vector<std::pair<Time, double>> steps_;
   bool sorted_ = true;
 };
 
@@ -111,10 +111,10 @@ class Scorer {
   void add_stint(const Stint& stint) {
     const policy::JobSpec& spec = scenario_.jobs[stint.job].spec;
     AccountTally& account = accounts_[spec.account];
-    all_.held.add(stint.acquired, stint.released, spec.gpus);
-    account.held.add(stint.acquired, stint.released, spec.gpus);
-    if (spec.window > Seconds(0)) account.with_window.held.add(stint.acquired, stint.released, spec.gpus);
-    working_.add(stint.began, stint.stopped, spec.gpus);
+    all_.held.add(stint.acquired, stint.released, spec.size());
+    account.held.add(stint.acquired, stint.released, spec.size());
+    if (spec.window > Seconds(0)) account.with_window.held.add(stint.acquired, stint.released, spec.size());
+    working_.add(stint.began, stint.stopped, spec.size());
     began_[stint.job] = std::min(began_[stint.job], stint.began);
     if (stint.ending == Ending::kFinished) ended_[stint.job] = stint.stopped;
     score_.finished += stint.ending == Ending::kFinished ? 1 : 0;
@@ -127,13 +127,13 @@ class Scorer {
     if (spec.submitted > scenario_.horizon) return;
     AccountTally& account = accounts_[spec.account];
     const bool has_window = spec.window > Seconds(0);
-    all_.wanted.add(spec.submitted, ended_[index], spec.gpus);
-    if (has_window) account.with_window.wanted.add(spec.submitted, ended_[index], spec.gpus);
+    all_.wanted.add(spec.submitted, ended_[index], spec.size());
+    if (has_window) account.with_window.wanted.add(spec.submitted, ended_[index], spec.size());
     if (spec.submitted < scenario_.scored_from) return;
     const Seconds wait = began_[index] - spec.submitted;
     ++account.jobs;
     account.waits.push_back(wait);
-    account.recorded_held += job.gpu_seconds.value_or(spec.gpus * job.duration.count());
+    account.recorded_held += job.gpu_seconds.value_or(spec.size() * job.duration.count());
     if (job.began) account.recorded_waits.push_back(std::max(*job.began - spec.submitted, Seconds(0)));
     if (!has_window) return;
     waits_.push_back(wait);

@@ -15,7 +15,8 @@ namespace {
 constexpr std::array<std::string_view, 10> kRequired = {
     "job",  "submit_s",      "account",    "user",      "class",
     "gpus", "min_runtime_s", "duration_s", "suspend_s", "resume_s"};
-constexpr std::array<std::string_view, 4> kOptional = {"priority", "began_s", "ended_s", "gpu_seconds"};
+constexpr std::array<std::string_view, 5> kOptional = {"priority", "weight", "began_s", "ended_s",
+                                                       "gpu_seconds"};
 constexpr double kLongestWindow = 8 * 3600;
 constexpr double kMostSeconds = 1e10;
 
@@ -67,6 +68,7 @@ class RowReader {
     spec.may_span_hosts = true;
     spec.may_move = true;
     if (!cell("priority").empty()) spec.priority = TRY(whole_number("priority", -2e9, 2e9));
+    if (!cell("weight").empty()) spec.weight = TRY(whole_number("weight", 1, policy::kWholeGpu));
     if (!cell("began_s").empty()) job.began = Seconds(TRY(number("began_s", 0, kMostSeconds)));
     if (!cell("ended_s").empty()) job.ended = Seconds(TRY(number("ended_s", 0, kMostSeconds)));
     if (!cell("gpu_seconds").empty()) job.gpu_seconds = TRY(number("gpu_seconds", 0, 1e18));

@@ -73,6 +73,39 @@ TEST(Sharing, WhatCannotBeMeantOrMetIsRefused) {
   EXPECT_TRUE(contains(refusal_for(cluster, spec), "add GPUROTA_GPU_MEMORY"));
 }
 
+TEST(Sharing, TenantsPayByWeightInEveryFigureAndThroughARestart) {
+  TestCluster cluster;
+  proto::Request dry_run;
+  *dry_run.mutable_preview()->mutable_spec() = tenant_of(100, 60, 25);
+  EXPECT_NEAR(cluster.ask(dry_run).explanation().window_cost(), 15, 1e-6);
+  const uint64_t light = cluster.submit(tenant_of(100, 60, 25));
+  const uint64_t heavy = cluster.submit(tenant_of(40, 60, 70), 2);
+  cluster.run_for(20);
+  cluster.restart();
+  EXPECT_EQ(cluster.share("default").allocated_gpus(), 0.95);
+  EXPECT_NEAR(cluster.share("default").used(), 19, 0.01);
+  const proto::HostView host = first_host(cluster);
+  ASSERT_EQ(host.tenants_size(), 2);
+  EXPECT_EQ(std::tuple(host.tenants(1).job(), host.tenants(1).user(), host.tenants(1).weight()),
+            std::tuple(heavy, "u2", 70U));
+  cluster.run_for(100);
+  cluster.restart();
+  EXPECT_NEAR(cluster.history().at(light).charged_gpu_seconds(), 25, 0.01);
+  EXPECT_NEAR(cluster.history().at(heavy).charged_gpu_seconds(), 28, 0.01);
+  EXPECT_NEAR(cluster.history().at(heavy).gpu_seconds(), 28, 0.01);
+  EXPECT_NEAR(cluster.share("default").used(), 53, 0.01);
+  EXPECT_EQ(cluster.agents[0].starts_tried, 2);
+}
+
+TEST(Sharing, WhyNamesTheTenantsInTheWay) {
+  TestCluster cluster;
+  cluster.submit(tenant_of(100, 60, 25, 50));
+  const proto::Explanation why = cluster.why(cluster.submit(tenant_of(100, 60, 25, 50)));
+  EXPECT_TRUE(contains(why.reason(), "leaves 75% and 30 GiB"));
+  ASSERT_EQ(why.blockers_size(), 1);
+  EXPECT_EQ(why.blockers(0).weight(), 25);
+}
+
 TEST(Sharing, AJobsGpuTimeIsSummedOverItsStints) {
   TestCluster cluster;
   FakeAgent& agent = cluster.agents[0];

@@ -15,7 +15,9 @@ int seeds(int usual) {
 
 class Dice {
  public:
-  explicit Dice(int seed) : engine_(seed) {}
+  explicit Dice(int seed, bool with_tenants = false) : shares_gpus(with_tenants), engine_(seed) {}
+
+  const bool shares_gpus;
 
   int below(size_t limit) { return static_cast<int>(engine_() % limit); }
   bool one_in(int times) { return below(times) == 0; }
@@ -34,7 +36,13 @@ Budgets random_budgets(Dice& dice) {
 }
 
 HostSpec random_host(Dice& dice, int index) {
-  return host(fmt::format("h{}", index), dice.pick({2, 4, 4, 8}), dice.pick({"H100", "H100", "A100"}));
+  HostSpec spec =
+      host(fmt::format("h{}", index), dice.pick({2, 4, 4, 8}), dice.pick({"H100", "H100", "A100"}));
+  if (!dice.shares_gpus) return spec;
+  // Fewer GPUs, so that tenants contend for them.
+  spec.gpus.resize(spec.gpus.size() / 2);
+  if (dice.one_in(3)) spec.gpus[0].memory = gibibytes(40);
+  return spec;
 }
 
 JobSpec random_job(Dice& dice) {
@@ -51,6 +59,12 @@ JobSpec random_job(Dice& dice) {
   if (dice.one_in(5)) spec.cpus = dice.pick({1, 12, 24});
   if (dice.one_in(5)) spec.memory = gibibytes(dice.pick({10, 100, 200}));
   if (dice.one_in(10)) spec.required_host = "h0";
+  if (!dice.shares_gpus) return spec;
+  if (!dice.one_in(3)) {
+    spec.gpus = dice.pick({1, 1, 1, 2, 3});
+    spec.weight = dice.pick({1, 10, 25, 50, 50, 75, 99});
+  }
+  if (spec.weight < 100 || dice.one_in(4)) spec.gpu_memory = gibibytes(dice.pick({1, 10, 10, 30, 40, 70}));
   return spec;
 }
 
@@ -92,10 +106,15 @@ void disturb(World& world, Dice& dice, const std::vector<HostSpec>& hosts) {
   }
 }
 
-TEST(Property, TheContractHoldsWhateverHappensAndEveryFeasibleJobEndsAfterwards) {
+/// Each runs without tenants, and with them.
+using MixedProperty = testing::TestWithParam<bool>;
+INSTANTIATE_TEST_SUITE_P(Gpus, MixedProperty, testing::Bool(),
+                         [](const auto& run) { return run.param ? "Shared" : "Whole"; });
+
+TEST_P(MixedProperty, TheContractHoldsWhateverHappensAndEveryFeasibleJobEndsAfterwards) {
   for (int seed = 0; seed < seeds(150); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    Dice dice(seed);
+    Dice dice(seed, GetParam());
     const std::vector<HostSpec> hosts = random_hosts(dice);
     World world(random_budgets(dice), hosts,
                 dice.pick({Order::kFair, Order::kFair, Order::kFairTree, Order::kPriority}));
@@ -120,10 +139,10 @@ TEST(Property, TheContractHoldsWhateverHappensAndEveryFeasibleJobEndsAfterwards)
   }
 }
 
-TEST(Property, EveryFeasibleFundedJobRunsAmongJobsThatNeverEnd) {
+TEST_P(MixedProperty, EveryFeasibleFundedJobRunsAmongJobsThatNeverEnd) {
   for (int seed = 0; seed < seeds(40); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    Dice dice(seed);
+    Dice dice(seed, GetParam());
     World world(shares({{"a", 4}, {"a/x", 1}, {"a/y", 3}, {"b", 1}, {"c", 5}}), random_hosts(dice));
     for (int i = 0; i < 16; ++i) {
       JobSpec spec = random_job(dice);
@@ -143,10 +162,10 @@ TEST(Property, EveryFeasibleFundedJobRunsAmongJobsThatNeverEnd) {
   }
 }
 
-TEST(Property, PreemptionSettles) {
+TEST_P(MixedProperty, PreemptionSettles) {
   for (int seed = 0; seed < seeds(100); ++seed) {
     SCOPED_TRACE(fmt::format("seed {}", seed));
-    Dice dice(seed);
+    Dice dice(seed, GetParam());
     World world(random_budgets(dice), random_hosts(dice));
     for (int i = 0; i < 20; ++i) {
       JobSpec spec = random_job(dice);

@@ -19,7 +19,8 @@ Budgets shares(std::initializer_list<std::pair<std::string, double>> accounts) {
 }
 
 HostSpec host(const std::string& name, int gpus, const std::string& type) {
-  return {name, std::vector<GpuSpec>(gpus, {type}), 8.0 * gpus, gibibytes(64 * static_cast<uint64_t>(gpus))};
+  return {name, std::vector<GpuSpec>(gpus, {.type = type, .memory = gibibytes(80)}), 8.0 * gpus,
+          gibibytes(64 * static_cast<uint64_t>(gpus))};
 }
 
 JobSpec job(const std::string& account, int gpus, double window_s) {
@@ -30,6 +31,13 @@ JobSpec job(const std::string& account, int gpus, double window_s) {
           .window = Seconds(window_s),
           .suspend_cost = Seconds(window_s / 100),
           .resume_cost = Seconds(window_s / 100)};
+}
+
+JobSpec tenant(const std::string& account, int weight, double window_s, uint64_t gib) {
+  JobSpec spec = job(account, 1, window_s);
+  spec.weight = weight;
+  spec.gpu_memory = gibibytes(gib);
+  return spec;
 }
 
 World::World(const Budgets& budgets, const std::vector<HostSpec>& hosts, Order order)
@@ -163,6 +171,7 @@ void World::carry_out(const Decision& decision) {
 void World::check_placement(const WorldJob& starting, const Placement& placement) const {
   const JobSpec& spec = starting.spec;
   size_t gpus = 0;
+  require(spec.weight == 100 || placement.size() == 1, starting, "a tenant spans hosts");
   for (const HostGpus& part : placement) {
     require(hosts_.contains(part.host) && hosts_.at(part.host).open, starting, "placed on a closed host");
     require(spec.required_host.empty() || spec.required_host == part.host, starting,
@@ -171,11 +180,9 @@ void World::check_placement(const WorldJob& starting, const Placement& placement
       require(tie->former.host == part.host && (!tie->same_gpus || tie->former == part), starting, "moved");
     }
     const HostSpec& there = hosts_.at(part.host);
-    std::set<int> taken;
     double cpus = 0;
     double memory = 0;
     const auto add = [&](const JobSpec& of, const HostGpus& seat) {
-      for (const int gpu : seat.gpus) require(taken.insert(gpu).second, starting, "a GPU is given twice");
       const double share = static_cast<double>(seat.gpus.size()) / of.gpus;
       cpus += of.cpus * share;
       memory += static_cast<double>(of.memory.count) * share;
@@ -193,6 +200,7 @@ void World::check_placement(const WorldJob& starting, const Placement& placement
     require(cpus <= there.cpus + 1e-3, starting, "CPUs are overcommitted");
     require(memory <= static_cast<double>(there.memory.count) + 2, starting, "memory is overcommitted");
     for (const int gpu : part.gpus) {
+      check_room(starting, part.host, gpu);
       require(there.gpus.at(gpu).available && is_gpu_type(there.gpus[gpu].type, spec.gpu_type), starting,
               "wrong GPU");
     }
@@ -206,11 +214,26 @@ void World::check_placement(const WorldJob& starting, const Placement& placement
   }
 }
 
+void World::check_room(const WorldJob& starting, const std::string& host, int gpu) const {
+  int weights = starting.spec.weight;
+  uint64_t memory = starting.spec.gpu_memory.count;
+  for (const auto& [id, other] : jobs) {
+    for (const HostGpus& seat : other.placement) {
+      if (seat.host != host || std::count(seat.gpus.begin(), seat.gpus.end(), gpu) == 0) continue;
+      require(starting.spec.weight < 100 && other.spec.weight < 100, starting, "a GPU is given twice");
+      weights += other.spec.weight;
+      memory += other.spec.gpu_memory.count;
+    }
+  }
+  require(weights <= 100, starting, "a GPU's weights exceed 100");
+  require(memory <= hosts_.at(host).gpus.at(gpu).memory.count, starting, "a GPU's memory is overcommitted");
+}
+
 double World::gpu_seconds(const std::function<bool(const JobSpec&)>& counts) const {
   double total = 0;
   for (const auto& [id, one] : jobs) {
     const Seconds ran = one.ran + (one.state == WorldJob::kRunning ? now - one.began : Seconds(0));
-    if (counts(one.spec)) total += one.spec.gpus * ran.count();
+    if (counts(one.spec)) total += one.spec.gpus * one.spec.weight / 100.0 * ran.count();
   }
   return total;
 }

@@ -20,6 +20,8 @@ Budgets shares(std::initializer_list<std::pair<std::string, double>> accounts);
 HostSpec host(const std::string& name, int gpus, const std::string& type = "NVIDIA H100 80GB HBM3");
 /// Of user u1, with switching costs of a hundredth of its window each way.
 JobSpec job(const std::string& account, int gpus, double window_s);
+/// The same for a part of one GPU. A GPU has 80 GiB.
+JobSpec tenant(const std::string& account, int weight, double window_s, uint64_t gib = 1);
 
 struct WorldJob {
   enum State { kWaiting, kStarting, kRunning, kStopping, kEnded };
@@ -77,6 +79,7 @@ class World {
  private:
   void carry_out(const Decision& decision);
   void check_placement(const WorldJob& starting, const Placement& placement) const;
+  void check_room(const WorldJob& starting, const std::string& host, int gpu) const;
   void step(WorldJob& due);
   void vacate(WorldJob& leaving, WorldJob::State state);
 
