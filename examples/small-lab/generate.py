@@ -31,7 +31,8 @@ def make_jobs(dice: random.Random, gpu_seconds: float, days: int) -> list[tuple[
                 kind, window, duration = "debug", 900, dice.randint(10, 900)
             costs = "20,10" if gpus == 1 else "60,300"
             user = f"u{3 * team + dice.randint(1, 3)}"
-            jobs.append((dice.randrange(days * DAY_S), f"{account},{user},{kind},{gpus},{window},{duration},{costs}"))
+            columns = f"{account},{user},{kind},{gpus},{window},{duration},{costs}"
+            jobs.append((dice.randrange(days * DAY_S), columns))
             left -= gpus * duration
     return sorted(jobs)
 
@@ -48,7 +49,8 @@ def main() -> None:
     shares = PROGRAMS | {account: share for account, share, _, _ in TEAMS}
     args.directory.mkdir(parents=True, exist_ok=True)
     (args.directory / "scenario.toml").write_text(
-        f"hosts = {args.hosts}\ngpus_per_host = 8\nduration_s = {args.days * DAY_S}\nwarmup_s = {DAY_S // 2}\n"
+        f"hosts = {args.hosts}\ngpus_per_host = 8\n"
+        f"duration_s = {args.days * DAY_S}\nwarmup_s = {DAY_S // 2}\n"
     )
     (args.directory / "budgets.toml").write_text(
         "\n".join(f'[accounts."{account}"]\nshare = {share}\n' for account, share in sorted(shares.items()))
