@@ -16,6 +16,7 @@
 #include "cli/output.h"
 #include "cli/selftest/gpus.h"
 #include "cli/selftest/loopback.h"
+#include "cli/selftest/slices.h"
 #include "cli/selftest/trial.h"
 #include "proto/names.h"
 
@@ -91,6 +92,7 @@ class Selftest {
     std::vector<std::string> busy = burn;
     busy.insert(busy.end(), {"--threads", "4", "--fork-children", "2", "--graphs"});
     qualify({"burn-busy", busy, memory}, {Trial::kGate, Trial::kPark, Trial::kStore});
+    selftest::check_slices(rig_, report_);
     if (plan_.python && going_on()) qualify_torch();
     if (const auto in_time = rig_.may_go_on(); !in_time) {
       report_.add("the rest", failed(in_time.error().message));
