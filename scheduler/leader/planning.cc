@@ -16,6 +16,9 @@ constexpr Seconds kRestPerRecord{100e-6};
 /// What was owed is kept in this many parts of a lookback.
 constexpr int kOwedPeriods = 168;
 
+/// Below a second, a switch takes as long as the host's load makes it, and no stint is stretched for that.
+Seconds counted_cost(double measured_s) { return Seconds(std::max(0.0, measured_s - 1)); }
+
 policy::HostGpus positions_of(const Host& host, const Uuids& uuids) {
   policy::HostGpus found{.host = host.info.name()};
   for (size_t position = 0; position < host.uuids.size(); ++position) {
@@ -154,8 +157,8 @@ policy::JobSpec policy_spec(const State& state, const Job& job) {
                          .required_host = spec.host(),
                          .window = Seconds(spec.min_runtime_s()),
                          .priority = spec.priority(),
-                         .suspend_cost = Seconds(job.suspend_cost_s()),
-                         .resume_cost = Seconds(job.resume_cost_s())};
+                         .suspend_cost = counted_cost(job.suspend_cost_s()),
+                         .resume_cost = counted_cost(job.resume_cost_s())};
   if (spec.time_limit_s() > 0) result.time_limit = Seconds(spec.time_limit_s());
   if (spec.deadline() > 0) result.deadline = Seconds(spec.deadline()) + state.policy_skew;
   return result;
@@ -184,6 +187,11 @@ std::vector<policy::UsageRecord> charges_of(const Job& job, policy::Time acquire
                        acquired + from, acquired + to});
   }
   return charges;
+}
+
+void tell_switching_cost(State& state, const Job& job) {
+  state.policy->set_switching_cost(job.id(), counted_cost(job.suspend_cost_s()),
+                                   counted_cost(job.resume_cost_s()), state.now);
 }
 
 void tell_hold(State& state, const Job& job) {

@@ -22,6 +22,7 @@ std::optional<policy::Suspension> suspension_of(const State& state, const Job& j
 /// The charged parts of the first `held` of the job's current stint, had it been acquired at `acquired`.
 std::vector<policy::UsageRecord> charges_of(const Job& job, policy::Time acquired, Seconds held);
 
+void tell_switching_cost(State& state, const Job& job);
 void tell_hold(State& state, const Job& job);
 void tell_host(State& state, const Host& host);
 void tell_budgets(State& state);

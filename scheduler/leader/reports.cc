@@ -45,7 +45,7 @@ void take_open_stint(State& state, Job& job, const Stint& stint) {
   holding.set_began_at(std::max(began.count(), holding.acquired_at()));
   job.set_resume_cost_s(starting.count());
   state.touch(job);
-  state.policy->set_switching_cost(job.id(), Seconds(job.suspend_cost_s()), starting, state.now);
+  tell_switching_cost(state, job);
   state.policy->began(job.id(), state.now);
 }
 
@@ -154,8 +154,7 @@ void release(State& state, Job& job) {
   judge_stint(state, job);
   job.clear_holding();
   state.touch(job);
-  state.policy->set_switching_cost(job.id(), Seconds(job.suspend_cost_s()), Seconds(job.resume_cost_s()),
-                                   state.now);
+  tell_switching_cost(state, job);
   state.policy->released(job.id(), state.now, suspension_of(state, job));
   tell_hold(state, job);
 }
