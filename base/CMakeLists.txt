@@ -7,6 +7,4 @@ add_library(gpurota_base STATIC event_loop.cc files.cc install.cc log.cc process
 target_link_libraries(gpurota_base PUBLIC fmt::fmt Threads::Threads PRIVATE Boost::headers spdlog::spdlog)
 set_source_files_properties(install.cc PROPERTIES COMPILE_DEFINITIONS GPUROTA_VERSION="${PROJECT_VERSION}")
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/nvidia/CMakeLists.txt)
-  add_subdirectory(nvidia)
-endif()
+add_subdirectory(nvidia)

@@ -15,7 +15,7 @@ BUILD_PACKAGES=(
   libfmt-dev libspdlog-dev nlohmann-json3-dev libgtest-dev librapidcheck-dev libbenchmark-dev
 )
 BUNDLE_PACKAGES=(patchelf)
-TEST_PACKAGES=(python3-pytest python3-protobuf "${BUNDLE_PACKAGES[@]}")
+TEST_PACKAGES=(python3-pytest python3-pytest-xdist python3-protobuf "${BUNDLE_PACKAGES[@]}")
 # For the tests that only --full runs.
 HEAVY_PACKAGES=(bubblewrap default-jre-headless)
 LINT_PACKAGES=("clang-format-$LLVM_VERSION" "clang-tidy-$LLVM_VERSION" shellcheck python3)

@@ -2,7 +2,5 @@
 set(GPUROTA_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH "Where scenarios/ and tools/audit-replay are")
 
 foreach(folder IN ITEMS policy budgets replay leader)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
