@@ -1,5 +1,5 @@
 // How long the policy takes to decide after one event, in a busy cluster and in one a tenth of its size.
-// usage: policy_bench [EVENTS]
+// usage: policy_bench [EVENTS [--tenants]]
 #include <fmt/core.h>
 #include <sys/resource.h>
 
@@ -243,13 +243,14 @@ double run(Size size, size_t events) {
 int main(int argc, char** argv) {
   using namespace gpurota;
   const std::optional<size_t> events = argc > 1 ? parse_number<size_t>(argv[1]) : 5000;
-  if (events.value_or(0) == 0) {
-    fmt::print(stderr, "usage: policy_bench [EVENTS]\n");
+  if (events.value_or(0) == 0 || (argc > 2 && std::string_view(argv[2]) != "--tenants")) {
+    fmt::print(stderr, "usage: policy_bench [EVENTS [--tenants]]\n");
     return 2;
   }
   const double tenth = policy::run(policy::kTenth, *events);
   const double full = policy::run(policy::kFull, *events);
   fmt::print("Ten times the size takes {:.1f} times the CPU at p99.\n", full / tenth);
+  if (argc < 3) return 0;
   const double shared = policy::run(policy::kFullWithTenants, *events);
   fmt::print("Tenants take {:.1f} times the CPU at p99.\n", shared / full);
   return 0;
