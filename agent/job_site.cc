@@ -96,8 +96,8 @@ Result<> JobSite::limit(Bytes parked) const {
   const auto own = cgroup();
   if (!own) return {};
   const proto::JobSpec& spec = job_.assignment().spec();
-  const double part =
-      static_cast<double>(std::max(job_.gpus_size(), 1)) / std::max(host_.info.gpus_size(), 1);
+  const double part = (spec.share_gpu() ? weight_of(spec) / 100.0 : 1) * std::max(job_.gpus_size(), 1) /
+                      std::max(host_.info.gpus_size(), 1);
   const auto proportional = static_cast<uint64_t>(part * static_cast<double>(host_.info.memory_bytes()));
   return own->set_limits(spec.has_cpus() ? spec.cpus() : part * host_.info.cpus(),
                          Bytes{spec.has_memory_bytes() ? spec.memory_bytes() : proportional} + parked);

@@ -101,11 +101,13 @@ Result<int> history(const Arguments& arguments) {
 
   Client client = TRY(Client::connect());
   std::string csv(kCsvHeader);
+  bool found = false;
   Json::Array items;
   Table table({">JOB", "NAME", "USER", "ACCOUNT", "STATE", ">EXIT", ">GPUS", ">WAITED", ">RAN", ">BUSY",
                ">GPU-HOURS", "ENDED"});
   do {
     const proto::History page = TRY(client.ask(request, proto::Response::kHistory)).history();
+    found = found || !page.jobs().empty();
     for (const proto::EndedJob& ended : page.jobs()) {
       if (as_csv) csv += csv_row(ended);
       if (as_json) items.push_back(ended_json(ended));
@@ -114,6 +116,8 @@ Result<int> history(const Arguments& arguments) {
     filter.set_after(page.next());
   } while (filter.after() != 0);
 
+  if (!found && !(filter.account() + filter.user()).empty())
+    print_hint("no ended job matches; check the spelling of the name");
   if (as_json) {
     print_items(std::move(items));
   } else {

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include <cmath>
+#include <filesystem>
 
 #include "base/files.h"
 #include "cli/command.h"
@@ -122,11 +123,27 @@ void print_accounts(const Score& score, bool from_history) {
   table.print();
 }
 
+Result<> refuse_to_overwrite_input(const Arguments& arguments, const std::string& output) {
+  std::vector<std::string> inputs{arguments.text("--history").value_or(""),
+                                  arguments.text("--budgets").value_or("")};
+  if (const auto directory = arguments.text("SCENARIO")) {
+    for (const char* name : {"/scenario.toml", "/budgets.toml", "/jobs.csv"})
+      inputs.push_back(*directory + name);
+  }
+  for (const std::string& input : inputs) {
+    std::error_code missing;
+    if (std::filesystem::equivalent(input, output, missing))
+      return refuse("--stints would overwrite the input {}", input);
+  }
+  return {};
+}
+
 Result<int> simulate(const Arguments& arguments) {
   const size_t order = TRY(arguments.choice("--policy", kPolicies)).value_or(0);
   const Scenario scenario = TRY(load(arguments));
   Fd stints_file;
   if (const auto path = arguments.text("--stints")) {
+    TRY(refuse_to_overwrite_input(arguments, *path));
     stints_file = TRY(or_refuse(open_file(*path, O_WRONLY | O_CREAT | O_TRUNC, 0666)));
   }
   const std::vector<replay::Stint> stints = replay::run_replay(scenario, static_cast<policy::Order>(order));
@@ -139,6 +156,9 @@ Result<int> simulate(const Arguments& arguments) {
     if (scenario.budgets.is_leaf(account.account)) continue;
     print_hint(
         fmt::format("{} takes no jobs in these budgets, so its jobs ran unallocated", account.account));
+  }
+  if (!scenario.budgets.charge_rates.empty()) {
+    print_hint("a replay's GPUs have no type, so charge_rates are ignored and caps count plain GPU-hours");
   }
   if (arguments.has("--json")) {
     print_json(score_json(scenario, score, kPolicies[order], arguments.has("--history")));

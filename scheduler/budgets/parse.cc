@@ -255,6 +255,9 @@ class Reader {
         return at(value, in_quotes(type) + " is not a GPU type");
       }
       budgets.charge_rates[type] = TRY(amount(value, "the charge rate of " + in_quotes(type)));
+      // Shares are measured in charges, so GPUs that cost nothing could not be shared fairly.
+      if (budgets.charge_rates[type] == 0)
+        return at(value, "a charge rate cannot be 0; use a small one, such as 0.01");
     }
     return {};
   }

@@ -63,7 +63,21 @@ void answer_revision(State& state, Ticket ticket, proto::BudgetRevision revision
   *state.answer(ticket).mutable_budgets() = std::move(revision);
 }
 
+double cluster_worth(const State& state, const Budgets& budgets) {
+  double worth = 0;
+  for (const auto& [name, host] : state.hosts) {
+    for (const policy::GpuSpec& gpu : host.gpus) worth += budgets.charge_rate(gpu.type);
+  }
+  return worth;
+}
+
 void adopt(State& state, Budgets next, uint64_t revision) {
+  // New rates revalue past usage, so what was owed must follow, or the difference would pass for a debt.
+  if (const double before = cluster_worth(state, state.budgets);
+      before > 0 && next.charge_rates != state.budgets.charge_rates) {
+    save_owed(state);
+    state.ledger.scale_owed(cluster_worth(state, next) / before);
+  }
   const bool revalues =
       next.lookback != state.budgets.lookback || next.charge_rates != state.budgets.charge_rates;
   state.budgets = std::move(next);

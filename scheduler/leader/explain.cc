@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/text.h"
 #include "proto/names.h"
 #include "scheduler/leader/admission.h"
 #include "scheduler/leader/planning.h"
@@ -61,6 +62,26 @@ void add_host_troubles(const State& state, const proto::JobSpec& spec, const std
     view.add_remedies("a GPU takes jobs again once its outsiders have ended: see gpurota hosts");
 }
 
+/// The agent decides whose turn it is, many times a second, so this gives the terms and not the moment.
+void add_co_tenants(const State& state, const Job& job, proto::Explanation& view) {
+  const auto& own = job.assignment().gpus();
+  std::vector<std::string> others;
+  for (const auto& [id, other] : state.jobs) {
+    const auto& theirs = other.assignment().gpus();
+    if (id == job.id() || other.state() != proto::STATE_RUNNING ||
+        std::find_first_of(own.begin(), own.end(), theirs.begin(), theirs.end()) == own.end()) {
+      continue;
+    }
+    others.push_back(fmt::format("job {} ({}%)", id, other.spec().weight()));
+  }
+  if (others.empty()) return;
+  view.set_stage("slice");
+  *view.mutable_reason() +=
+      fmt::format("; it is sure of {}% of the time, and otherwise waits for a slice beside {}",
+                  job.spec().weight(), join(others, ", "));
+  view.add_remedies("a larger weight gets more of the time, and a serve job waits least");
+}
+
 proto::Explanation explanation_view(const State& state, const Job& job, const policy::Explanation& said) {
   proto::Explanation view;
   view.set_state(job.state());
@@ -92,6 +113,7 @@ proto::Explanation explanation_view(const State& state, const Job& job, const po
     // An adopted process has no flags to change.
     if (!is_adopted(job) || remedy.find(" -") == std::string::npos) view.add_remedies(remedy);
   }
+  if (said.stage == policy::Stage::kRunning && job.spec().share_gpu()) add_co_tenants(state, job, view);
   if (said.stage == policy::Stage::kPlacement || said.stage == policy::Stage::kBudget) {
     add_host_troubles(state, job.spec(), job.on_host() ? job.host() : job.spec().host(), view);
   }

@@ -211,6 +211,8 @@ void Ledger::add_owed(const policy::OwedRecord& owed, Seconds period) {
        owed.gpu_seconds});
 }
 
+void Ledger::scale_owed(double factor) { write("UPDATE owed SET gpu_seconds = gpu_seconds * ?", {factor}); }
+
 void Ledger::drop_owed(policy::Time before) {
   write("DELETE FROM owed WHERE period_at < ?1 AND to_at < ?1", {before.count()});
 }

@@ -57,6 +57,7 @@ class Ledger {
 
   /// An account's records that start in the same `period` are kept as one.
   void add_owed(const policy::OwedRecord& owed, Seconds period);
+  void scale_owed(double factor);
   void drop_owed(policy::Time before);
   void each_owed(const std::function<void(const policy::OwedRecord&)>& visit);
 

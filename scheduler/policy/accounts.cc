@@ -74,14 +74,19 @@ void Accounts::apply_budgets() {
       account->entitlement = parent->entitlement * (account->share / shares_below[parent->index]);
     }
     account->entitled = account->entitlement * capacity_;
+    account->entitled_gpus = account->entitlement * gpus_;
     check_funding(*account);
   }
   ranked_ = false;
 }
 
-void Accounts::set_capacity(double worth) {
+void Accounts::set_capacity(double worth, double gpus) {
   capacity_ = worth;
-  for (Account* account : all_) account->entitled = account->entitlement * capacity_;
+  gpus_ = gpus;
+  for (Account* account : all_) {
+    account->entitled = account->entitlement * capacity_;
+    account->entitled_gpus = account->entitlement * gpus_;
+  }
 }
 
 Account& Accounts::named(const std::string& path) {
@@ -256,7 +261,7 @@ AccountFigures Accounts::tree_figures(Account& account) const {
   AccountFigures figures{.account = account.path,
                          .share = account.share,
                          .entitlement = account.entitlement,
-                         .entitled_gpus = account.entitled,
+                         .entitled_gpus = account.entitled_gpus,
                          .funded = account.entitlement > 0,
                          .cap = account.cap,
                          .used = used(account),

@@ -54,6 +54,8 @@ struct Account {
   Load granted;
   /// Its entitlement in GPUs at the charge rates.
   double entitled = 0;
+  /// The same in GPUs, whatever their charge rates, for showing.
+  double entitled_gpus = 0;
   /// GPU-seconds that it was owed and did not get. Negative for what it took that others were owed.
   double balance = 0;
   /// GPUs that it may draw beyond its entitlement for now, because it has used less than that over the
@@ -117,8 +119,8 @@ class Accounts {
 
   [[nodiscard]] const Budgets& budgets() const { return budgets_; }
   void set_budgets(const Budgets& budgets);
-  /// The cluster's GPUs at the charge rates.
-  void set_capacity(double worth);
+  /// The cluster's GPUs, at the charge rates and by number.
+  void set_capacity(double worth, double gpus);
 
   /// Makes it if need be: an account that the budgets lack can still have jobs and usage. Accounts stay at
   /// their addresses for good.
@@ -163,6 +165,7 @@ class Accounts {
   Time next_change_ = kNever;
   Time owed_taken_;
   double capacity_ = 0;
+  double gpus_ = 0;
   bool has_caps_ = false;
   bool ranked_ = false;
   std::deque<Account> storage_;

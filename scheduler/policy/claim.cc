@@ -64,11 +64,8 @@ double stint_in_account(const Cluster& cluster, const Claim& claim, const Job& h
     const double level = user_level_of(cluster, *holder.user, holder.user->granted.worth - holder.worth / 2);
     return claim.user_level < level - kTie ? rotation_stint(claim) : kEndless;
   }
-  const auto urgency = [](const Job& of) {
-    return std::pair(of.spec.priority, -of.spec.deadline.value_or(kNever));
-  };
-  if (urgency(job) == urgency(holder)) return rotation_stint(claim);
-  return urgency(job) > urgency(holder) ? kShortStintInCosts : kEndless;
+  if (job.urgency() == holder.urgency()) return rotation_stint(claim);
+  return job.urgency() > holder.urgency() ? kShortStintInCosts : kEndless;
 }
 
 /// A new job of one GPU may borrow from a larger one, though not from a gang, so that a burst need not queue.
@@ -233,7 +230,7 @@ std::string why_starts(const Claim& claim) {
       return "debug and interactive jobs go first";
     case Tier::kOwed:
       return fmt::format("{} is owed GPUs: it has {} and is entitled to {:.2f}", account.path,
-                         account.granted.gpus, account.entitled);
+                         account.granted.gpus, account.entitled_gpus);
     case Tier::kSurplus:
       return fmt::format("{} is next in line for GPUs that nobody is owed", account.path);
     case Tier::kUnallocated:
@@ -256,8 +253,8 @@ std::string why_yields(const Claim& claim, const Job& holder) {
     return fmt::format("it is the turn of {}, with job {}", job.spec.user, id);
   return fmt::format(
       "job {} has the better claim: {} has {} GPUs and is entitled to {:.2f}, {} has {} and {:.2f}", id,
-      job.account->path, job.account->granted.gpus, job.account->entitled, holder.account->path,
-      holder.account->granted.gpus, holder.account->entitled);
+      job.account->path, job.account->granted.gpus, job.account->entitled_gpus, holder.account->path,
+      holder.account->granted.gpus, holder.account->entitled_gpus);
 }
 
 }  // namespace gpurota::policy

@@ -101,7 +101,7 @@ void Cluster::set_budgets(const Budgets& budgets) {
   wake_all();
   if (same_rates) return;
   hosts.set_rates(budgets);
-  accounts.set_capacity(hosts.worth());
+  accounts.set_capacity(hosts.worth(), hosts.gpus());
   // A stint keeps the rate at which it started.
   for (Account* account : accounts.all()) {
     for (const Lane* lane : account->lanes) {
@@ -116,7 +116,7 @@ void Cluster::set_budgets(const Budgets& budgets) {
 
 void Cluster::set_host(Host& host, const HostSpec& spec, bool known) {
   hosts.update(host, spec, known, accounts.budgets());
-  accounts.set_capacity(hosts.worth());
+  accounts.set_capacity(hosts.worth(), hosts.gpus());
   for (const SeatList* list : {&host.promised, &host.reserved}) {
     for (const Seat& seat : Seats(list->seats)) {
       if ((seat.gpus & ~(host.usable & host.with_memory(seat.job->spec.gpu_memory))) == 0 &&

@@ -122,6 +122,13 @@ class Explainer {
       out_.stage = Stage::kBudget;
       out_.reason =
           fmt::format("{} has another debug job on GPUs, and a user has one at a time", job_.spec.user);
+      for (const Host* host : cluster_.hosts.all()) {
+        for (const Seat& held : host->held.seats) {
+          const Job& other = *held.job;
+          if (other.spec.job_class == JobClass::kDebug && other.user->person == job_.user->person)
+            add_blocker(other);
+        }
+      }
       out_.remedies.emplace_back("cancel the other debug job, or submit this one as batch");
       return;
     }
@@ -257,6 +264,19 @@ class Explainer {
                       job_.spec.gpus == 1 ? "there is a GPU that" : "there are GPUs that");
       return;
     }
+    const auto more_urgent = std::find_if(bound.victims.begin(), bound.victims.end(), [&](const Job* holder) {
+      return holder->user == job_.user && holder->allocated && holder->urgency() > job_.urgency();
+    });
+    if (more_urgent != bound.victims.end()) {
+      out_.earliest_start = bound.ready;
+      out_.reason = fmt::format(
+          "job {}, of the same user, has a higher priority or an earlier deadline, and will not give way to "
+          "it",
+          (*more_urgent)->spec.id);
+      out_.remedies.push_back(fmt::format("suspend job {}, or submit this one with a higher --priority",
+                                          (*more_urgent)->spec.id));
+      return;
+    }
     expect(bound.ready);
     // A waiting account's level falls by about a half in each turn.
     *out_.expected_start += queue + cluster_.turn() * std::clamp(2 * (claim.level - 1), 0.0, 64.0);
@@ -264,7 +284,7 @@ class Explainer {
         "those who hold or have reserved the GPUs have as good a claim: {} has {} and is entitled to {:.2f}, "
         "and "
         "has used {:.4g} GPU-hours where {:.4g} were owed",
-        account_.path, gpus_text(account_.granted.gpus), account_.entitled, out_.account.used / 3600,
+        account_.path, gpus_text(account_.granted.gpus), account_.entitled_gpus, out_.account.used / 3600,
         out_.account.owed / 3600);
   }
 

@@ -122,6 +122,10 @@ struct Job {
   [[nodiscard]] bool has_reservation() const { return reserved_for != kNever; }
   [[nodiscard]] bool asks_by_size() const { return spec.cpus > 0 || spec.memory.count > 0; }
   [[nodiscard]] bool ranks_as_debug() const { return fresh && spec.job_class != JobClass::kBatch; }
+  /// Among one user's jobs, the greater never gives way to the lesser.
+  [[nodiscard]] std::pair<int, Time> urgency() const {
+    return {spec.priority, -spec.deadline.value_or(kNever)};
+  }
   [[nodiscard]] Seconds switching_cost() const { return spec.suspend_cost + spec.resume_cost; }
   /// How long it runs before an ordinary claim can displace it.
   [[nodiscard]] Seconds short_stint() const {

@@ -229,7 +229,9 @@ def test_history_keeps_typed_text_as_text_and_can_be_replayed(make_cluster):
 
     other = write(cluster, THREE_TO_ONE.replace("3", "1"))
     history = write(cluster, text, "history.csv")
-    replay = cluster.json("simulate", "--history", history, "--budgets", other, "--hosts", 1, "--gpus", 1)
+    simulate = ["simulate", "--history", history, "--budgets", other, "--hosts", 1, "--gpus", 1]
+    assert "would overwrite" in cluster.gpurota(*simulate, "--stints", history, expect=2).stderr
+    replay = cluster.json(*simulate)
     assert replay["finished"] == replay["jobs"] >= 4
     big = next(account for account in replay["accounts"] if account["account"] == "big")
     assert (big["jobs"], big["entitlement"]) == (3, 0.5)

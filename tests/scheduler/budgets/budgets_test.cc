@@ -95,6 +95,7 @@ TEST(BudgetsFile, AWrongOneIsRefusedWithFileLineAndCause) {
       {"share = 40", "shrae = 40", ":9: unknown key 'shrae' in account 'lab'; the nearest is 'share'"},
       {"lookback", "look_back", ":3: unknown key 'look_back' in the file; the nearest is 'lookback'"},
       {"share = 40", "share = -1", ":9: share of account 'lab' is -1, but must be"},
+      {"= 2.5", "= 0", ":6: a charge rate cannot be 0"},
       {"share = 40", "share = nan", ":9: share of account 'lab' is nan"},
       {"share = 40", "share = inf", ":9: share of account 'lab' is inf"},
       {"share = 40", "share = 1e300", ":9: share of account 'lab' is 1e+300"},
@@ -173,7 +174,7 @@ TEST(BudgetAccess, AManagerChangesOnlyWhatIsBelowTheirAccount) {
   EXPECT_FALSE(allowed("\"m1\"", "\"m2\""));
   EXPECT_FALSE(allowed("lab/eval", "lab2"));
   EXPECT_FALSE(allowed("14d", "1d"));
-  EXPECT_FALSE(allowed("2.5", "0"));
+  EXPECT_FALSE(allowed("2.5", "1"));
 }
 
 }  // namespace

@@ -114,6 +114,19 @@ TEST(Charges, GoByGpuTypeAndSpareUnallocatedJobs) {
   EXPECT_EQ(cluster.history().at(2).charged_gpu_seconds(), 0);
 }
 
+TEST(Charges, ANewRateRevaluesWhatWasOwedAlongWithWhatWasUsed) {
+  TestCluster cluster(0, 1, std::string("charge_rates.a100 = 4\n") + kTwo);
+  cluster.add_host(1, "a100");
+  cluster.submit(job_of(40, 10, "a"));
+  cluster.run_for(50);
+  const auto before = cluster.share("a");
+  ASSERT_GT(before.owed(), 0);
+  ASSERT_TRUE(cluster.ask(apply_request(std::string("revision = 1\ncharge_rates.a100 = 1\n") + kTwo), 0)
+                  .has_budgets());
+  EXPECT_NEAR(cluster.share("a").used(), before.used() / 4, 0.1);
+  EXPECT_NEAR(cluster.share("a").owed(), before.owed() / 4, 0.1);
+}
+
 TEST(Charges, StopAtACapOnceTheWindowHasEnded) {
   TestCluster cluster(1, 1, "accounts.a = {share = 1, cap_gpu_hours = 0.01}");
   const uint64_t job = cluster.submit(job_of(200, 60));

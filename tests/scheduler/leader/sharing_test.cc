@@ -106,6 +106,18 @@ TEST(Sharing, WhyNamesTheTenantsInTheWay) {
   EXPECT_EQ(why.blockers(0).weight(), 25);
 }
 
+TEST(Sharing, WhyNamesThoseThatATenantWaitsForBetweenSlices) {
+  TestCluster cluster;
+  const uint64_t first = cluster.submit(tenant_of(100, 60, 25, 10));
+  cluster.run_for(1);
+  EXPECT_EQ(cluster.why(first).stage(), "running");
+  cluster.submit(tenant_of(100, 60, 70, 10));
+  cluster.run_for(1);
+  EXPECT_EQ(cluster.why(first).stage(), "slice");
+  EXPECT_TRUE(contains(cluster.why(first).reason(),
+                       "sure of 25% of the time, and otherwise waits for a slice beside job 2 (70%)"));
+}
+
 TEST(Sharing, AJobsGpuTimeIsSummedOverItsStints) {
   TestCluster cluster;
   FakeAgent& agent = cluster.agents[0];

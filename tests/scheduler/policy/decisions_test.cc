@@ -299,6 +299,33 @@ TEST(Hold, AHeldJobStartsWhenItsHoldEndsAndIsOwedNothingMeanwhile) {
   EXPECT_EQ(world[id].starts, std::vector<double>{30});
 }
 
+TEST(Explain, PromisesNoStartBehindTheUsersOwnMoreUrgentJob) {
+  World world(kEqual, {host("h0", 1)});
+  JobSpec urgent = job("a", 1, 10);
+  urgent.priority = 1;
+  const JobId holder = world.submit(urgent);
+  world.run(100);
+  const JobId waiter = world.submit(job("a", 1, 10));
+  world.run(100);
+  EXPECT_TRUE(contains(world.why(waiter).reason, fmt::format("job {}, of the same user", holder)));
+  EXPECT_FALSE(world.why(waiter).expected_start);
+}
+
+TEST(Explain, NamesTheUsersOtherDebugJobAndCountsEntitlementInGpus) {
+  Budgets budgets = kEqual;
+  budgets.charge_rates["h100"] = 4;
+  World world(budgets, {host("h0", 2)});
+  JobSpec spec = job("a", 1, 600);
+  spec.job_class = JobClass::kDebug;
+  const JobId holder = world.submit(spec);
+  world.run(10);
+  const JobId waiter = world.submit(spec);
+  world.run(10);
+  const Explanation why = world.why(waiter);
+  EXPECT_EQ(why.blockers.at(0).job, holder);
+  EXPECT_DOUBLE_EQ(why.account.entitled_gpus, 2 * why.account.entitlement);
+}
+
 TEST(Explain, NamesTheBlockerTheEarliestStartTheCostAndADeadlineAtRisk) {
   Budgets budgets = kEqual;
   budgets.charge_rates["h100"] = 2;
