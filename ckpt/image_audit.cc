@@ -37,7 +37,7 @@ Result<std::string> member_types(const std::string& archive, const std::set<std:
   const auto tar = find_program("tar", kSystemPath);
   const Fd list(::memfd_create("members", MFD_CLOEXEC));
   if (!tar || !list) return fail("cannot run tar");
-  TRY(write_all(list.get(), join(names, std::string_view("", 1))));
+  TRY(write_all(list.get(), join(names, std::string(1, '\0'))));
   ::lseek(list.get(), 0, SEEK_SET);
   SpawnOptions options{.argv = {*tar, "--list", "--verbose", "--gzip", "--force-local", "--file", archive},
                        .environment = std::vector{fmt::format("PATH={}", kSystemPath)},
