@@ -35,6 +35,9 @@ inline std::string lower_case(std::string_view text) {
   return lower;
 }
 
+/// What follows the last slash. It points into `path`.
+inline std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
 template <class Strings>
 std::string join(const Strings& pieces, std::string_view separator) {
   std::string text;

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "proto/job.pb.h"
 
@@ -35,5 +37,14 @@ inline std::string_view name_of(EndedBy rung) {
                                                                    "requeue", "cancel", "timeout", "fault"};
   return EndedBy_IsValid(rung) ? kNames[rung] : "unknown";
 }
+
+/// An enumerator's word: `park` for `STEP_PARK`, given the prefix `STEP_`. Protobuf gives a value of a later
+/// release the empty name.
+inline std::string word_of(std::string_view enumerator, std::string_view prefix) {
+  return enumerator.empty() ? "unknown" : lower_case(enumerator.substr(prefix.size()));
+}
+
+inline std::string name_of(JobClass kind) { return word_of(JobClass_Name(kind), "CLASS_"); }
+inline std::string name_of(OnPreempt choice) { return word_of(OnPreempt_Name(choice), "ON_PREEMPT_"); }
 
 }  // namespace gpurota::proto

@@ -3,11 +3,11 @@ find_package(SQLite3 REQUIRED)
 pkg_check_modules(libpq REQUIRED libpq>=14)
 
 set(program leadership.cc main.cc server.cc)
-gpurota_sources(sources *.cc store/*.cc EXCEPT ${program})
+gpurota_sources(sources *.cc database/*.cc EXCEPT ${program})
 add_library(gpurota_leader STATIC ${sources})
 target_link_libraries(gpurota_leader PUBLIC gpurota_budgets gpurota_json gpurota_metrics gpurota_net gpurota_proto gpurota_settings
                       PRIVATE gpurota_activity SQLite::SQLite3)
-set_source_files_properties(store/postgres.cc PROPERTIES INCLUDE_DIRECTORIES "${libpq_INCLUDE_DIRS}")
+set_source_files_properties(database/postgres.cc PROPERTIES INCLUDE_DIRECTORIES "${libpq_INCLUDE_DIRS}")
 
 add_subdirectory(web)
 

@@ -42,8 +42,6 @@ std::string some_of(std::vector<std::string> names) {
   return join(names, ", ");
 }
 
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 Result<> check_command(const JobSpec& spec) {
   if (spec.argv().empty() || spec.argv(0).empty()) return fail("the job has no command; give it after --");
   if (spec.ByteSizeLong() > kLargestSpec.count) {

@@ -8,7 +8,7 @@
 #include "proto/net/address.h"
 #include "proto/net/http_guard.h"
 #include "proto/net/http_port.h"
-#include "scheduler/leader/store/postgres.h"
+#include "scheduler/leader/database/postgres.h"
 
 namespace gpurota::leader {
 

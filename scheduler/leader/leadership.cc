@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "scheduler/leader/enrolments.h"
-#include "scheduler/leader/storage.h"
+#include "scheduler/leader/ledger_source.h"
 
 namespace gpurota::leader {
 namespace {

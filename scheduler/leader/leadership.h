@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "scheduler/leader/config.h"
+#include "scheduler/leader/database/election.h"
 #include "scheduler/leader/server.h"
-#include "scheduler/leader/store/election.h"
 
 namespace gpurota::leader {
 

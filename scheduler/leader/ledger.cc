@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "proto/names.h"
-#include "scheduler/leader/store/schema.h"
-#include "scheduler/leader/store/sqlite.h"
+#include "scheduler/leader/database/schema.h"
+#include "scheduler/leader/database/sqlite.h"
 
 namespace gpurota::leader {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "proto/accounts.pb.h"
 #include "proto/ledger.pb.h"
-#include "scheduler/leader/store/database.h"
+#include "scheduler/leader/database/database.h"
 #include "scheduler/policy/reports.h"
 
 namespace gpurota::leader {

@@ -11,10 +11,10 @@
 #include <vector>
 
 #include "base/files.h"
+#include "scheduler/leader/database/schema.h"
+#include "scheduler/leader/database/sqlite.h"
+#include "scheduler/leader/ledger_source.h"
 #include "scheduler/leader/rewind.h"
-#include "scheduler/leader/storage.h"
-#include "scheduler/leader/store/schema.h"
-#include "scheduler/leader/store/sqlite.h"
 
 namespace gpurota::leader {
 namespace {

@@ -1,8 +1,8 @@
 // The ledger as a store: its records and its formats.
 #include "scheduler/leader/ledger.h"
 
-#include "scheduler/leader/store/postgres.h"
-#include "scheduler/leader/store/sqlite.h"
+#include "scheduler/leader/database/postgres.h"
+#include "scheduler/leader/database/sqlite.h"
 #include "tests/scheduler/leader/test_cluster.h"
 
 namespace gpurota::leader {

@@ -1,8 +1,8 @@
 // A ledger that is restored from a backup, under hosts that have gone on without it.
 #include "scheduler/leader/rewind.h"
 
-#include "scheduler/leader/store/schema.h"
-#include "scheduler/leader/store/sqlite.h"
+#include "scheduler/leader/database/schema.h"
+#include "scheduler/leader/database/sqlite.h"
 #include "tests/scheduler/leader/test_cluster.h"
 
 namespace gpurota::leader {

@@ -4,8 +4,8 @@
 
 #include "proto/framing.h"
 #include "proto/names.h"
+#include "scheduler/leader/database/sqlite.h"
 #include "scheduler/leader/ledger.h"
-#include "scheduler/leader/store/sqlite.h"
 #include "tests/scheduler/leader/test_postgres.h"
 
 namespace gpurota::leader {

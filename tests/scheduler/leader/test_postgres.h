@@ -7,7 +7,7 @@
 #include <string>
 #include <thread>
 
-#include "scheduler/leader/store/postgres.h"
+#include "scheduler/leader/database/postgres.h"
 #include "tests/support/testing.h"
 
 namespace gpurota::leader {

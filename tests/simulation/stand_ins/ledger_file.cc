@@ -2,10 +2,10 @@
 
 #include "tests/simulation/stand_ins/ledger_file.h"
 
+#include "scheduler/leader/database/schema.h"
+#include "scheduler/leader/database/sqlite.h"
 #include "scheduler/leader/ledger.h"
-#include "scheduler/leader/storage.h"
-#include "scheduler/leader/store/schema.h"
-#include "scheduler/leader/store/sqlite.h"
+#include "scheduler/leader/ledger_source.h"
 #include "tests/simulation/world/world.h"
 
 namespace gpurota {

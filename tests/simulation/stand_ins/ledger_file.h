@@ -1,6 +1,6 @@
 #pragma once
 
-#include "scheduler/leader/store/database.h"
+#include "scheduler/leader/database/database.h"
 
 namespace gpurota::simulation {
 

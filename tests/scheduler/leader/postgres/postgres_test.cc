@@ -1,10 +1,10 @@
 // What only PostgreSQL does for the ledger. tests/e2e/test_postgres.py runs this with a server.
 #include <future>
 
+#include "scheduler/leader/database/schema.h"
+#include "scheduler/leader/database/sqlite.h"
 #include "scheduler/leader/ledger.h"
 #include "scheduler/leader/service.h"
-#include "scheduler/leader/store/schema.h"
-#include "scheduler/leader/store/sqlite.h"
 #include "tests/scheduler/leader/test_postgres.h"
 
 namespace gpurota::leader {

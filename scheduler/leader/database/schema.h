@@ -5,7 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "scheduler/leader/store/database.h"
+#include "scheduler/leader/database/database.h"
 
 namespace gpurota::leader {
 

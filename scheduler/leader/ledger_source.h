@@ -6,8 +6,8 @@
 
 #include "base/fd.h"
 #include "scheduler/leader/config.h"
+#include "scheduler/leader/database/postgres.h"
 #include "scheduler/leader/service.h"
-#include "scheduler/leader/store/postgres.h"
 
 namespace gpurota::leader {
 

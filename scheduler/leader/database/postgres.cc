@@ -1,4 +1,4 @@
-#include "scheduler/leader/store/postgres.h"
+#include "scheduler/leader/database/postgres.h"
 
 #include <dlfcn.h>
 #include <endian.h>

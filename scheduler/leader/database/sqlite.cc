@@ -1,4 +1,4 @@
-#include "scheduler/leader/store/sqlite.h"
+#include "scheduler/leader/database/sqlite.h"
 
 #include <fcntl.h>
 #include <sqlite3.h>

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "scheduler/leader/store/database.h"
+#include "scheduler/leader/database/database.h"
 
 struct sqlite3;
 struct sqlite3_stmt;

@@ -1,4 +1,4 @@
-#include "scheduler/leader/store/election.h"
+#include "scheduler/leader/database/election.h"
 
 #include <condition_variable>
 #include <mutex>

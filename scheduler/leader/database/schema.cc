@@ -1,4 +1,4 @@
-#include "scheduler/leader/store/schema.h"
+#include "scheduler/leader/database/schema.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "scheduler/leader/store/sqlite.h"
+#include "scheduler/leader/database/sqlite.h"
 
 namespace gpurota::leader {
 namespace {

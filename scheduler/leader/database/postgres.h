@@ -7,7 +7,7 @@
 #include <stop_token>
 #include <string>
 
-#include "scheduler/leader/store/database.h"
+#include "scheduler/leader/database/database.h"
 
 struct pg_conn;
 struct pg_result;

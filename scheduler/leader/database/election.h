@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "base/event_loop.h"
-#include "scheduler/leader/store/postgres.h"
+#include "scheduler/leader/database/postgres.h"
 
 namespace gpurota::leader {
 

@@ -1,4 +1,4 @@
-#include "scheduler/leader/storage.h"
+#include "scheduler/leader/ledger_source.h"
 
 #include <unistd.h>
 
@@ -7,8 +7,8 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "proto/net/address.h"
+#include "scheduler/leader/database/sqlite.h"
 #include "scheduler/leader/ledger.h"
-#include "scheduler/leader/store/sqlite.h"
 
 namespace gpurota::leader {
 namespace {
