@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "agent/job_site.h"
+#include "ckpt/parking/stopped_processes.h"
 #include "ckpt/setback.h"
-#include "ckpt/stopped_processes.h"
 
 namespace gpurota::agent {
 

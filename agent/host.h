@@ -14,8 +14,8 @@
 #include "agent/tiers.h"
 #include "base/nvidia/nvml.h"
 #include "ckpt/criu.h"
-#include "ckpt/gpu_mover.h"
-#include "ckpt/host_memory.h"
+#include "ckpt/parking/gpu_mover.h"
+#include "ckpt/parking/host_memory.h"
 #include "proto/host.pb.h"
 
 namespace gpurota::agent {

@@ -1,7 +1,7 @@
 #include "agent/job_directory.h"
 
 #include "base/text.h"
-#include "ckpt/safe_paths.h"
+#include "ckpt/files/safe_paths.h"
 #include "proto/stored.h"
 
 namespace gpurota::agent {

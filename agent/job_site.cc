@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "ckpt/obstacles.h"
-#include "ckpt/park.h"
+#include "ckpt/parking/park.h"
 #include "ckpt/procfs.h"
 #include "proto/stored.h"
 

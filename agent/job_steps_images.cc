@@ -5,9 +5,9 @@
 #include "agent/supervisor_client.h"
 #include "base/files.h"
 #include "ckpt/criu.h"
+#include "ckpt/files/rewind.h"
 #include "ckpt/image/image.h"
 #include "ckpt/image_estimate.h"
-#include "ckpt/rewind.h"
 #include "ckpt/spawning.h"
 #include "proto/image_fit.h"
 

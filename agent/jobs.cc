@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "base/nvidia/nvml_access.h"
 #include "base/threads.h"
-#include "ckpt/park.h"
+#include "ckpt/parking/park.h"
 #include "proto/image_fit.h"
 #include "proto/names.h"
 

@@ -5,7 +5,7 @@
 #include "agent/job_map.h"
 #include "base/install.h"
 #include "base/printable.h"
-#include "ckpt/park.h"
+#include "ckpt/parking/park.h"
 #include "proto/names.h"
 
 namespace gpurota::agent {

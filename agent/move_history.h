@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "ckpt/gpu_pairs.h"
+#include "ckpt/parking/gpu_pairs.h"
 
 namespace gpurota::agent {
 

@@ -9,7 +9,7 @@
 
 #include "agent/job_site.h"
 #include "agent/job_steps.h"
-#include "ckpt/park.h"
+#include "ckpt/parking/park.h"
 
 namespace gpurota::agent {
 

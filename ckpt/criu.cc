@@ -13,16 +13,16 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "ckpt/as_user.h"
-#include "ckpt/connections.h"
 #include "ckpt/criu_preload.h"
 #include "ckpt/criu_run.h"
 #include "ckpt/dependencies.h"
-#include "ckpt/held_files.h"
+#include "ckpt/files/held_files.h"
 #include "ckpt/image/format.h"
 #include "ckpt/image/image.h"
 #include "ckpt/image_audit.h"
 #include "ckpt/image_estimate.h"
 #include "ckpt/procfs.h"
+#include "ckpt/sockets/connections.h"
 #include "proto/framing.h"
 
 namespace gpurota::ckpt {

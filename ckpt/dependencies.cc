@@ -11,12 +11,12 @@
 
 #include "base/files.h"
 #include "ckpt/as_user.h"
-#include "ckpt/connections.h"
-#include "ckpt/file_identity.h"
-#include "ckpt/held_files.h"
-#include "ckpt/mounts.h"
-#include "ckpt/ports.h"
-#include "ckpt/rewind.h"
+#include "ckpt/files/file_identity.h"
+#include "ckpt/files/held_files.h"
+#include "ckpt/files/mounts.h"
+#include "ckpt/files/rewind.h"
+#include "ckpt/sockets/connections.h"
+#include "ckpt/sockets/ports.h"
 
 namespace gpurota::ckpt {
 

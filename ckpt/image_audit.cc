@@ -13,8 +13,8 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "ckpt/criu.h"
+#include "ckpt/files/safe_paths.h"
 #include "ckpt/image/reader.h"
-#include "ckpt/safe_paths.h"
 #include "proto/criu_image.pb.h"
 #include "proto/framing.h"
 

@@ -10,10 +10,10 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "ckpt/as_user.h"
-#include "ckpt/held_files.h"
+#include "ckpt/files/held_files.h"
+#include "ckpt/files/safe_paths.h"
 #include "ckpt/procfs.h"
-#include "ckpt/safe_paths.h"
-#include "ckpt/unix_peers.h"
+#include "ckpt/sockets/unix_peers.h"
 
 namespace gpurota::ckpt {
 

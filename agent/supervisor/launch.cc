@@ -19,8 +19,8 @@
 #include "base/files.h"
 #include "base/install.h"
 #include "ckpt/as_user.h"
-#include "ckpt/held_files.h"
-#include "ckpt/safe_paths.h"
+#include "ckpt/files/held_files.h"
+#include "ckpt/files/safe_paths.h"
 #include "proto/framing.h"
 
 namespace gpurota::agent {

@@ -4,8 +4,8 @@
 
 #include "ckpt/as_user.h"
 #include "ckpt/criu.h"
-#include "ckpt/gpu_pairs.h"
-#include "ckpt/host_memory.h"
+#include "ckpt/parking/gpu_pairs.h"
+#include "ckpt/parking/host_memory.h"
 #include "tests/support/testing.h"
 
 namespace gpurota::test {

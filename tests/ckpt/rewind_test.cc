@@ -1,11 +1,11 @@
-#include "ckpt/rewind.h"
+#include "ckpt/files/rewind.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <string>
 
-#include "ckpt/file_identity.h"
+#include "ckpt/files/file_identity.h"
 #include "tests/support/testing.h"
 
 namespace gpurota::test {

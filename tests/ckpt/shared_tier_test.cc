@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "base/process.h"
-#include "ckpt/gpu_pairs.h"
 #include "ckpt/image/image.h"
+#include "ckpt/parking/gpu_pairs.h"
 #include "tests/support/testing.h"
 
 namespace gpurota::test {

@@ -2,7 +2,7 @@
 
 #include "base/nvidia/nvml.h"
 #include "base/nvidia/nvml_access.h"
-#include "ckpt/driver_helpers.h"
+#include "ckpt/parking/driver_helpers.h"
 #include "tests/simulation/world/driver.h"
 #include "tests/simulation/world/world.h"
 

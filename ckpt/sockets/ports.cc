@@ -1,10 +1,10 @@
-#include "ckpt/ports.h"
+#include "ckpt/sockets/ports.h"
 
 #include <netinet/tcp.h>
 
 #include <algorithm>
 
-#include "ckpt/tcp_repair.h"
+#include "ckpt/sockets/tcp_repair.h"
 
 namespace gpurota::ckpt {
 

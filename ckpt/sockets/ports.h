@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "ckpt/inet_sockets.h"
 #include "ckpt/setback.h"
+#include "ckpt/sockets/inet_sockets.h"
 #include "proto/dependencies.pb.h"
 
 namespace gpurota::ckpt {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/nvidia/cuda_abi.h"
-#include "ckpt/driver_helpers.h"
+#include "ckpt/parking/driver_helpers.h"
 #include "ckpt/setback.h"
 
 namespace gpurota::ckpt {

@@ -1,4 +1,4 @@
-#include "ckpt/connections.h"
+#include "ckpt/sockets/connections.h"
 
 #include <netinet/tcp.h>
 
@@ -9,7 +9,7 @@
 
 #include "base/process.h"
 #include "ckpt/procfs.h"
-#include "ckpt/tcp_repair.h"
+#include "ckpt/sockets/tcp_repair.h"
 
 namespace gpurota::ckpt {
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ckpt/gpu_mover.h"
+#include "ckpt/parking/gpu_mover.h"
 
 namespace gpurota::ckpt {
 

@@ -1,4 +1,4 @@
-#include "ckpt/driver_helpers.h"
+#include "ckpt/parking/driver_helpers.h"
 
 #include <sys/socket.h>
 

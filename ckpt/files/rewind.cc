@@ -1,4 +1,4 @@
-#include "ckpt/rewind.h"
+#include "ckpt/files/rewind.h"
 
 #include <fcntl.h>
 #include <sys/sendfile.h>
@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "ckpt/as_user.h"
-#include "ckpt/file_identity.h"
+#include "ckpt/files/file_identity.h"
 
 namespace gpurota::ckpt {
 

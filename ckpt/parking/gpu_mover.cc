@@ -1,4 +1,4 @@
-#include "ckpt/gpu_mover.h"
+#include "ckpt/parking/gpu_mover.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "ckpt/unix_peers.h"
+#include "ckpt/sockets/unix_peers.h"
 
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>

@@ -1,4 +1,4 @@
-#include "ckpt/host_memory.h"
+#include "ckpt/parking/host_memory.h"
 
 #include "base/text.h"
 #include "ckpt/procfs.h"

@@ -1,4 +1,4 @@
-#include "ckpt/park.h"
+#include "ckpt/parking/park.h"
 
 #include <algorithm>
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/result.h"
-#include "ckpt/inet_sockets.h"
+#include "ckpt/sockets/inet_sockets.h"
 
 namespace gpurota::ckpt {
 

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "base/nvidia/nvml.h"
-#include "ckpt/gpu_mover.h"
-#include "ckpt/host_memory.h"
 #include "ckpt/job_processes.h"
+#include "ckpt/parking/gpu_mover.h"
+#include "ckpt/parking/host_memory.h"
 #include "ckpt/setback.h"
 #include "proto/checkpoint.pb.h"
 

@@ -1,4 +1,4 @@
-#include "ckpt/held_files.h"
+#include "ckpt/files/held_files.h"
 
 #include <fcntl.h>
 #include <sys/sysmacros.h>
@@ -10,8 +10,8 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "ckpt/as_user.h"
+#include "ckpt/files/safe_paths.h"
 #include "ckpt/procfs.h"
-#include "ckpt/safe_paths.h"
 
 namespace gpurota::ckpt {
 

@@ -1,4 +1,4 @@
-#include "ckpt/file_identity.h"
+#include "ckpt/files/file_identity.h"
 #include "base/hex.h"
 
 #include <elf.h>

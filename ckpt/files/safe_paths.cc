@@ -1,4 +1,4 @@
-#include "ckpt/safe_paths.h"
+#include "ckpt/files/safe_paths.h"
 
 #include <sys/stat.h>
 

@@ -1,4 +1,4 @@
-#include "ckpt/stopped_processes.h"
+#include "ckpt/parking/stopped_processes.h"
 
 #include <sys/ptrace.h>
 #include <sys/wait.h>

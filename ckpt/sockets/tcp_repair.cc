@@ -1,4 +1,4 @@
-#include "ckpt/tcp_repair.h"
+#include "ckpt/sockets/tcp_repair.h"
 
 #include <fcntl.h>
 #include <linux/sockios.h>

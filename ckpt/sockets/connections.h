@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/result.h"
-#include "ckpt/inet_sockets.h"
+#include "ckpt/sockets/inet_sockets.h"
 #include "proto/dependencies.pb.h"
 
 namespace gpurota::ckpt {

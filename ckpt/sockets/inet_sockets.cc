@@ -1,4 +1,4 @@
-#include "ckpt/inet_sockets.h"
+#include "ckpt/sockets/inet_sockets.h"
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>

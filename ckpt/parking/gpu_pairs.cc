@@ -1,4 +1,4 @@
-#include "ckpt/gpu_pairs.h"
+#include "ckpt/parking/gpu_pairs.h"
 
 #include <algorithm>
 #include <map>

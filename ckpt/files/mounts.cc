@@ -1,4 +1,4 @@
-#include "ckpt/mounts.h"
+#include "ckpt/files/mounts.h"
 
 #include <fcntl.h>
 #include <mntent.h>
@@ -13,8 +13,8 @@
 
 #include "base/files.h"
 #include "ckpt/as_user.h"
+#include "ckpt/files/safe_paths.h"
 #include "ckpt/procfs.h"
-#include "ckpt/safe_paths.h"
 
 namespace gpurota::ckpt {
 
