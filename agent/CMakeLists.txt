@@ -10,7 +10,8 @@ add_subdirectory(slicing)
 add_subdirectory(watch)
 
 set(program config.cc main.cc)
-gpurota_sources(sources *.cc health/*.cc sandbox/*.cc streams/*.cc terminal/*.cc
+gpurota_sources(sources *.cc clients/*.cc cluster/*.cc health/*.cc host/*.cc jobs/*.cc logic/*.cc sandbox/*.cc steps/*.cc
+                storage/*.cc streams/*.cc terminal/*.cc
                 EXCEPT ${shared} ${program} streams/log_server_main.cc)
 add_library(gpurota_agent STATIC ${sources})
 target_link_libraries(gpurota_agent PUBLIC gpurota_job gpurota_metrics gpurota_net gpurota_slicing gpurota_watch PRIVATE PkgConfig::libbpf)

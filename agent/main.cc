@@ -9,7 +9,7 @@
 #include <cstdio>
 
 #include "agent/agent.h"
-#include "agent/membership.h"
+#include "agent/cluster/membership.h"
 #include "base/files.h"
 #include "base/install.h"
 #include "base/systemd.h"

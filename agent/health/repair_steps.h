@@ -7,7 +7,7 @@
 
 #include "agent/health/book.h"
 #include "agent/health/scripts.h"
-#include "agent/host.h"
+#include "agent/host/host.h"
 
 namespace gpurota::agent::health {
 

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "agent/job_store.h"
+#include "agent/jobs/record_files.h"
 
 namespace gpurota::agent {
 

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "agent/forwarder.h"
-#include "agent/host.h"
+#include "agent/cluster/forwarder.h"
+#include "agent/host/host.h"
 #include "agent/streams/log_servers.h"
 #include "agent/streams/stream.h"
 #include "agent/terminal/terminals.h"

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <utility>
 
-#include "agent/job_record.h"
-#include "agent/kit_folder.h"
+#include "agent/logic/job_record.h"
+#include "agent/sandbox/kit_folder.h"
 #include "agent/supervisor/init_contract.h"
 #include "proto/framing.h"
 #include "proto/names.h"

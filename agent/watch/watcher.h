@@ -8,7 +8,7 @@
 #include <set>
 #include <string>
 
-#include "agent/host.h"
+#include "agent/host/host.h"
 #include "base/event_loop.h"
 #include "proto/host.pb.h"
 

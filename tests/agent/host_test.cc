@@ -1,6 +1,6 @@
-#include "agent/host.h"
+#include "agent/host/host.h"
 
-#include "agent/job_environment.h"
+#include "agent/steps/job_environment.h"
 #include "base/process.h"
 #include "tests/support/testing.h"
 

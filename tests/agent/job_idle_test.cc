@@ -1,4 +1,4 @@
-#include "agent/job_idle.h"
+#include "agent/logic/job_idle.h"
 
 #include "tests/support/testing.h"
 

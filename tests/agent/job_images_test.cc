@@ -1,6 +1,6 @@
-#include "agent/job_images.h"
+#include "agent/logic/job_images.h"
 
-#include "agent/image_sweep.h"
+#include "agent/storage/image_census.h"
 #include "tests/agent/job_logic_fixture.h"
 
 namespace gpurota::test {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "agent/job_logic.h"
+#include "agent/logic/job_logic.h"
 #include "tests/support/testing.h"
 
 namespace gpurota::test {

@@ -40,10 +40,10 @@ gpurota_fuzzer(
 gpurota_fuzzer(
   parsers
   SOURCES parsers_fuzzer.cc file_targets.cc host_targets.cc network_targets.cc word_targets.cc
-  COVERS agent/adoption_request.cc agent/gate.cc agent/health/settings.cc agent/terminal/page.cc
+  COVERS agent/clients/adoption_request.cc agent/gate.cc agent/health/settings.cc agent/terminal/page.cc
          base/printable.cc base/process.cc base/settings/file.cc base/toml_text.cc base/units.cc
          ckpt/cpu.cc ckpt/files/file_identity.cc ckpt/sockets/inet_sockets.cc ckpt/procfs.cc
-         cli/date_time.cc cli/job_file.cc cli/job_spec.cc cli/targets.cc
+         cli/date_time.cc cli/job/file.cc cli/job/spec.cc cli/hosts/targets.cc
          cli/terminal/keys.cc cli/terminal/screen.cc
          proto/arrays.cc proto/framing.cc proto/net/address.cc proto/net/http_guard.cc proto/net/http_port.cc
          proto/net/http_wire.cc proto/net/token.cc

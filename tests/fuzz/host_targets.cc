@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "agent/adoption_request.h"
+#include "agent/clients/adoption_request.h"
 #include "agent/gate.h"
 #include "agent/terminal/page.h"
 #include "base/files.h"

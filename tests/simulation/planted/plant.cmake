@@ -18,20 +18,20 @@ function(plant name file before after)
   set(text "${text}" PARENT_SCOPE)
 endfunction()
 
-plant(AFailedParkFreesTheGpus agent/job_finish.cc
+plant(AFailedParkFreesTheGpus agent/logic/finisher.cc
       "if (outcome_.setback) return failed("
       "if (outcome_.setback && !(BUG && step == proto::STEP_PARK)) return failed(")
-plant(AKilledJobCountsAsCompleted agent/job_finish.cc
+plant(AKilledJobCountsAsCompleted agent/logic/finisher.cc
       "if (!outcome_.exit_code) return fall_back("
       "if (!outcome_.exit_code && BUG) return end_job(proto::STATE_COMPLETED, proto::ENDED_BY_EXIT, 0, cause);
        if (!outcome_.exit_code) return fall_back(")
-plant(AFaultForgetsTheImage agent/job_finish.cc
+plant(AFaultForgetsTheImage agent/logic/finisher.cc
       "if (job_.image() != 0) {"
       "if (job_.image() != 0 && !BUG) {")
 plant(ALapsedLeaseFreezesNothing agent/lease.cc
       "const bool lapsed = "
       "const bool lapsed = !BUG && ")
-plant(TheOldImageGoesBeforeTheNewIsMade agent/local_images.cc
+plant(TheOldImageGoesBeforeTheNewIsMade agent/storage/local_images.cc
       "!(kept && "
       "!(kept && !(BUG && job.step() == proto::STEP_DUMP) && ")
 plant(AWindowIsHalved scheduler/leader/planning.cc

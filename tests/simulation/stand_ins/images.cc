@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "agent/lease.h"
-#include "agent/tiers.h"
+#include "agent/storage/tiers.h"
 #include "base/files.h"
 #include "base/text.h"
 #include "ckpt/call_off.h"

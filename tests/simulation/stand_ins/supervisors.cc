@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "agent/job_environment.h"
 #include "agent/lease.h"
+#include "agent/steps/job_environment.h"
+#include "agent/steps/supervisor_client.h"
 #include "agent/supervisor/launch.h"
 #include "agent/supervisor/requests.h"
-#include "agent/supervisor_client.h"
 #include "base/text.h"
 #include "tests/simulation/stand_ins/job_start.h"
 

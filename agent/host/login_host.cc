@@ -1,0 +1,30 @@
+#include "agent/host/login_host.h"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace gpurota::agent {
+
+namespace {
+
+/// A card whose kernel module has not loaded has no device file, but is on the bus all the same.
+bool has_nvidia_card() {
+  const std::string bus = "/sys/bus/pci/devices/";
+  const auto devices = list_directory(bus).value_or(std::vector<std::string>());
+  return std::any_of(devices.begin(), devices.end(), [&](const std::string& device) {
+    return read_file(bus + device + "/vendor").value_or("").starts_with("0x10de") &&
+           read_file(bus + device + "/class").value_or("").starts_with("0x03");
+  });
+}
+
+}  // namespace
+
+bool is_login_host(const Host& host) {
+  const std::string& devices = host.config.device_directory;
+  return host.gpus.empty() && !path_exists(devices + "/nvidia0") && (devices != "/dev" || !has_nvidia_card());
+}
+
+}  // namespace gpurota::agent
