@@ -8,7 +8,7 @@
 
 #include "base/settings/table.h"
 #include "proto/net/address.h"
-#include "scheduler/leader/repair_settings.h"
+#include "scheduler/leader/hosts/repair_settings.h"
 #include "scheduler/policy/types.h"
 
 namespace gpurota::leader {

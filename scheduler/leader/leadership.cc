@@ -1,8 +1,8 @@
 #include "scheduler/leader/leadership.h"
 
 #include "base/log.h"
-#include "scheduler/leader/enrolments.h"
-#include "scheduler/leader/ledger_source.h"
+#include "scheduler/leader/connections/enrolments.h"
+#include "scheduler/leader/ledger/ledger_source.h"
 
 namespace gpurota::leader {
 namespace {

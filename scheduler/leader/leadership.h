@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "scheduler/leader/config.h"
+#include "scheduler/leader/connections/server.h"
 #include "scheduler/leader/database/election.h"
-#include "scheduler/leader/server.h"
 
 namespace gpurota::leader {
 

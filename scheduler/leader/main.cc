@@ -12,9 +12,9 @@
 #include "proto/names.h"
 #include "scheduler/leader/config.h"
 #include "scheduler/leader/leadership.h"
-#include "scheduler/leader/ledger_source.h"
-#include "scheduler/leader/maintenance.h"
-#include "scheduler/leader/metrics.h"
+#include "scheduler/leader/ledger/ledger_source.h"
+#include "scheduler/leader/ledger/maintenance.h"
+#include "scheduler/leader/views/metrics.h"
 #include "scheduler/leader/web/site.h"
 
 namespace gpurota::leader {

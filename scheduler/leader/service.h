@@ -10,7 +10,7 @@
 
 #include "base/result.h"
 #include "proto/cluster.pb.h"
-#include "scheduler/leader/clock.h"
+#include "scheduler/leader/ledger/clock.h"
 
 namespace gpurota::leader {
 

@@ -11,9 +11,9 @@
 
 #include "proto/ledger.pb.h"
 #include "proto/repair.pb.h"
-#include "scheduler/leader/goodput_book.h"
-#include "scheduler/leader/ledger.h"
-#include "scheduler/leader/repair_settings.h"
+#include "scheduler/leader/hosts/repair_settings.h"
+#include "scheduler/leader/ledger/ledger.h"
+#include "scheduler/leader/records/goodput_book.h"
 #include "scheduler/leader/service.h"
 #include "scheduler/policy/policy.h"
 #include "scheduler/policy/ramp.h"

@@ -9,7 +9,7 @@ target_link_options(gpurota_simulation INTERFACE LINKER:--allow-multiple-definit
 add_library(gpurota_simulation_parts STATIC
             ${PROJECT_SOURCE_DIR}/agent/supervisor/requests.cc
             ${PROJECT_SOURCE_DIR}/scheduler/leader/leadership.cc
-            ${PROJECT_SOURCE_DIR}/scheduler/leader/server.cc)
+            ${PROJECT_SOURCE_DIR}/scheduler/leader/connections/server.cc)
 target_link_libraries(gpurota_simulation_parts PUBLIC gpurota_agent gpurota_leader gpurota_web)
 target_link_libraries(gpurota_simulation PUBLIC gpurota_simulation_parts)
 

@@ -10,12 +10,12 @@
 #include "scheduler/json/goodput.h"
 #include "scheduler/json/hosts.h"
 #include "scheduler/json/jobs.h"
-#include "scheduler/leader/drains.h"
-#include "scheduler/leader/goodput.h"
-#include "scheduler/leader/groups.h"
-#include "scheduler/leader/planning.h"
-#include "scheduler/leader/requests.h"
-#include "scheduler/leader/views.h"
+#include "scheduler/leader/hosts/drains.h"
+#include "scheduler/leader/jobs/groups.h"
+#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/records/goodput.h"
+#include "scheduler/leader/requests/requests.h"
+#include "scheduler/leader/views/views.h"
 #include "scheduler/leader/web/parameters.h"
 #include "scheduler/leader/web/timeline_route.h"
 
@@ -87,7 +87,7 @@ Result<Json::Object> cluster_route(State& state, const std::string& label) {
   std::map<std::string, size_t> gpus{{"held", 0}, {"free", 0}, {"closed", 0}};
   const proto::Response listed = TRY(ask(state, list_hosts));
   for (const proto::HostView& host : listed.hosts().hosts()) {
-    ++hosts[state_of(host)];
+    ++hosts[proto::name_of(host.state())];
     for (int position = 0; position < host.info().gpus_size(); ++position) ++gpus[use_of(host, position)];
   }
   std::map<std::string, size_t> jobs;

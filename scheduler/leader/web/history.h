@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "scheduler/leader/timeline.h"
+#include "scheduler/leader/records/timeline.h"
 
 namespace gpurota::leader::web {
 

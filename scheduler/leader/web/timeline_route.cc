@@ -4,9 +4,7 @@
 #include <cmath>
 
 #include "proto/names.h"
-#include "scheduler/json/hosts.h"
-#include "scheduler/json/jobs.h"
-#include "scheduler/leader/stints.h"
+#include "scheduler/leader/jobs/stints.h"
 #include "scheduler/leader/web/merged_row.h"
 #include "scheduler/leader/web/parameters.h"
 
@@ -74,14 +72,12 @@ Result<Question> question_of(const http::Request& request, double now) {
 
 Json stint_json(const proto::TimelineStint& part) {
   const proto::Stint& stint = part.stint();
-  proto::JobSpec spec;
-  spec.set_job_class(part.job_class());
   return Json::Object{{"gpus", Json::array_of(part.gpus())},
                       {"job", std::to_string(part.job())},
                       {"name", part.name()},
                       {"user", part.user()},
                       {"account", part.account()},
-                      {"class", class_of(spec)},
+                      {"class", proto::name_of(part.job_class())},
                       {"acquired", stint.acquired()},
                       {"began", or_null(stint.began())},
                       {"stopped", or_null(stint.stopped())},
@@ -95,7 +91,7 @@ Json stint_json(const proto::TimelineStint& part) {
 
 Json span_json(const proto::TimelineClosure& closure) {
   return Json::Object{{"gpu", if_known(closure.has_gpu(), closure.gpu())},
-                      {"state", state_name(closure.state())},
+                      {"state", proto::name_of(closure.state())},
                       {"reason", or_null(closure.reason())},
                       {"by", or_null(closure.by())},
                       {"since", closure.since()},

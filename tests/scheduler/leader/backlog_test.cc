@@ -1,4 +1,4 @@
-#include "scheduler/leader/backlog.h"
+#include "scheduler/leader/connections/backlog.h"
 
 #include <gtest/gtest.h>
 

@@ -1,7 +1,7 @@
 // Cordons, drains, fencing and removal.
 #include <gtest/gtest.h>
 
-#include "scheduler/leader/closures.h"
+#include "scheduler/leader/hosts/closures.h"
 #include "tests/scheduler/leader/test_cluster.h"
 
 namespace gpurota::leader {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "scheduler/leader/events.h"
+#include "scheduler/leader/records/events.h"
 #include "tests/scheduler/leader/deferral_requests.h"
 
 namespace gpurota::leader {

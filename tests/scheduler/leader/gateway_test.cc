@@ -1,12 +1,12 @@
 // Who may do what, silence and leases, on a clock that the test moves.
-#include "scheduler/leader/gateway.h"
+#include "scheduler/leader/connections/gateway.h"
 
 #include <deque>
 #include <map>
 #include <optional>
 #include <set>
 
-#include "scheduler/leader/doorstep.h"
+#include "scheduler/leader/connections/doorstep.h"
 #include "tests/scheduler/leader/test_cluster.h"
 
 namespace gpurota::leader {

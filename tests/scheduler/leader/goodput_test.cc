@@ -1,7 +1,7 @@
 // Goodput, and the time that is not charged because hardware lost it.
 #include <array>
 
-#include "scheduler/leader/goodput_book.h"
+#include "scheduler/leader/records/goodput_book.h"
 #include "tests/scheduler/leader/test_cluster.h"
 
 namespace gpurota::leader {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "proto/names.h"
-#include "scheduler/leader/access.h"
-#include "scheduler/leader/spares.h"
+#include "scheduler/leader/connections/access.h"
+#include "scheduler/leader/planning/spares.h"
 #include "tests/scheduler/leader/domains.h"
 #include "tests/scheduler/leader/test_cluster.h"
 

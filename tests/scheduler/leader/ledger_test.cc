@@ -1,5 +1,5 @@
 // The ledger as a store: its records and its formats.
-#include "scheduler/leader/ledger.h"
+#include "scheduler/leader/ledger/ledger.h"
 
 #include "scheduler/leader/database/postgres.h"
 #include "scheduler/leader/database/sqlite.h"

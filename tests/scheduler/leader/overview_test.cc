@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "proto/framing.h"
-#include "scheduler/leader/metrics.h"
+#include "scheduler/leader/views/metrics.h"
 #include "tests/scheduler/leader/test_cluster.h"
 
 namespace gpurota::leader {

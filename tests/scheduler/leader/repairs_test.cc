@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/text.h"
-#include "scheduler/leader/repair_book.h"
+#include "scheduler/leader/hosts/repair_book.h"
 #include "tests/scheduler/leader/test_cluster.h"
 
 namespace gpurota::leader {

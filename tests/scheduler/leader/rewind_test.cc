@@ -1,5 +1,5 @@
 // A ledger that is restored from a backup, under hosts that have gone on without it.
-#include "scheduler/leader/rewind.h"
+#include "scheduler/leader/ledger/rewind.h"
 
 #include "scheduler/leader/database/schema.h"
 #include "scheduler/leader/database/sqlite.h"

@@ -5,7 +5,7 @@
 #include "proto/framing.h"
 #include "proto/names.h"
 #include "scheduler/leader/database/sqlite.h"
-#include "scheduler/leader/ledger.h"
+#include "scheduler/leader/ledger/ledger.h"
 #include "tests/scheduler/leader/test_postgres.h"
 
 namespace gpurota::leader {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "scheduler/leader/ramp.h"
-#include "scheduler/leader/spares.h"
+#include "scheduler/leader/planning/ramp.h"
+#include "scheduler/leader/planning/spares.h"
 #include "tests/scheduler/leader/domains.h"
 #include "tests/scheduler/leader/test_cluster.h"
 

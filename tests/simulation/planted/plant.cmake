@@ -34,17 +34,17 @@ plant(ALapsedLeaseFreezesNothing agent/lease.cc
 plant(TheOldImageGoesBeforeTheNewIsMade agent/storage/local_images.cc
       "!(kept && "
       "!(kept && !(BUG && job.step() == proto::STEP_DUMP) && ")
-plant(AWindowIsHalved scheduler/leader/planning.cc
+plant(AWindowIsHalved scheduler/leader/planning/planning.cc
       ".window = Seconds("
       ".window = Seconds((BUG ? 0.5 : 1) * ")
-plant(AStintIsChargedTwice scheduler/leader/planning.cc
+plant(AStintIsChargedTwice scheduler/leader/planning/planning.cc
       "charges.push_back("
       "for (int times = BUG ? 2 : 1; times > 0; --times) charges.push_back(")
 plant(AFailedCommitIsAnswered scheduler/leader/service.cc
       "Output undone(Output output, const Error& why) {"
       "Output undone(Output output, const Error& why) {
        if (BUG) return {output.messages, {}, {}, why};")
-plant(ALostGoalIsNotSentAgain scheduler/leader/reports.cc
+plant(ALostGoalIsNotSentAgain scheduler/leader/jobs/agent_reports.cc
       "send_assignment(state, job);"
       "if (!BUG) send_assignment(state, job);")
 

@@ -4,8 +4,8 @@
 
 #include "scheduler/leader/database/schema.h"
 #include "scheduler/leader/database/sqlite.h"
-#include "scheduler/leader/ledger.h"
-#include "scheduler/leader/ledger_source.h"
+#include "scheduler/leader/ledger/ledger.h"
+#include "scheduler/leader/ledger/ledger_source.h"
 #include "tests/simulation/world/world.h"
 
 namespace gpurota {

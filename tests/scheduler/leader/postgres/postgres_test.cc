@@ -3,7 +3,7 @@
 
 #include "scheduler/leader/database/schema.h"
 #include "scheduler/leader/database/sqlite.h"
-#include "scheduler/leader/ledger.h"
+#include "scheduler/leader/ledger/ledger.h"
 #include "scheduler/leader/service.h"
 #include "tests/scheduler/leader/test_postgres.h"
 
