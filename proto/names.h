@@ -11,6 +11,8 @@
 
 namespace gpurota::proto {
 
+enum HostState : int;
+
 constexpr int kExitRefused = 2;
 constexpr int kExitTimeLimit = 124;
 constexpr int kExitOwnFailure = 125;
@@ -44,6 +46,7 @@ inline std::string word_of(std::string_view enumerator, std::string_view prefix)
   return enumerator.empty() ? "unknown" : lower_case(enumerator.substr(prefix.size()));
 }
 
+std::string name_of(HostState state);
 inline std::string name_of(JobClass kind) { return word_of(JobClass_Name(kind), "CLASS_"); }
 inline std::string name_of(OnPreempt choice) { return word_of(OnPreempt_Name(choice), "ON_PREEMPT_"); }
 

@@ -7,12 +7,12 @@
 
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/drain_watch.h"
-#include "cli/host_view.h"
+#include "cli/hosts/drains.h"
+#include "cli/hosts/repairs.h"
+#include "cli/hosts/targets.h"
 #include "cli/interrupts.h"
 #include "cli/output.h"
-#include "cli/repair_view.h"
-#include "cli/targets.h"
+#include "cli/views/host.h"
 #include "proto/names.h"
 
 namespace gpurota::cli {
@@ -22,9 +22,11 @@ namespace {
 using proto::DrainList;
 using proto::DrainView;
 using proto::HostOrder;
+using proto::RepairCommand;
 
 /// Twice the leader's default `host_timeout`.
 constexpr Seconds kTimeToFallSilent{30};
+constexpr int kMostAtOnce = 10000;
 
 constexpr Option kHostsArgument{"HOST", "", "a host, a range such as gpu[001-128], or HOST:INDEX for one GPU",
                                 Option::kRepeated};
@@ -60,7 +62,7 @@ int report(const Arguments& arguments, const DrainList& list, Standing standing)
   return 0;
 }
 
-std::string is_in_state(const DrainView& view) { return "is " + state_name(view.closure().state()); }
+std::string is_in_state(const DrainView& view) { return "is " + proto::name_of(view.closure().state()); }
 
 std::string when(double at) {
   return fmt::format("{} (in {})", format_time(at), format_duration(Seconds(std::max(0.0, at - unix_now()))));
@@ -89,13 +91,37 @@ std::vector<std::string> plan_of(const DrainView& view, const HostOrder& order) 
   return lines;
 }
 
+/// For the hosts, reason and options that `order` has.
+Result<int> drain_rolling(const Arguments& arguments, const proto::HostOrder& order) {
+  RepairCommand command;
+  command.set_action(RepairCommand::ROLL);
+  *command.mutable_targets() = order.targets();
+  command.set_reason(order.reason());
+  command.set_cuts_windows(order.cuts_windows());
+  command.set_hook(arguments.text("--hook").value_or(""));
+  if (command.hook().empty())
+    return refuse("--rolling needs --hook NAME, a hook in the agents' configuration");
+  command.set_at_once(static_cast<uint32_t>(TRY(arguments.integer("--at-once", 1, kMostAtOnce)).value_or(0)));
+  command.set_dry_run(order.dry_run());
+  const WatchLimit limit = TRY(WatchLimit::from(arguments));
+
+  Client client = TRY(Client::connect());
+  const proto::RepairList start = TRY(give(client, command));
+  if (order.dry_run() || arguments.has("--detach")) {
+    print_repairs(arguments, start);
+    return 0;
+  }
+  for (const std::string& note : start.notes()) print_hint(note);
+  command.set_action(RepairCommand::LOOK);
+  return watch_repairs(client, arguments, command, true, limit);
+}
+
 Result<int> drain(const Arguments& arguments) {
   const HostOrder order = TRY(order_of(arguments, HostOrder::DRAIN));
   if (arguments.has("--rolling")) return drain_rolling(arguments, order);
   if (arguments.has("--hook") || arguments.has("--at-once"))
     return refuse("--hook and --at-once need --rolling");
-  std::optional<Seconds> deadline = TRY(arguments.duration("--deadline"));
-  if (deadline) *deadline += monotonic_now();
+  const WatchLimit limit = TRY(WatchLimit::from(arguments));
   Client client = TRY(Client::connect());
   const DrainList start = TRY(give(client, order));
   const bool watches = !order.dry_run() && !arguments.has("--detach");
@@ -106,7 +132,7 @@ Result<int> drain(const Arguments& arguments) {
   }
   print_notes(start);
   if (!watches) return plan_is_result ? 0 : report(arguments, start, is_in_state);
-  const WatchedDrain end = TRY(watch_drain(client, order, start, deadline));
+  const WatchedDrain end = TRY(watch_drain(client, order, start, limit));
   report(arguments, end.latest, is_in_state);
   return end.exit_code;
 }

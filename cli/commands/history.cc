@@ -2,13 +2,12 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/explanation_view.h"
-#include "cli/goodput_view.h"
-#include "cli/job_view.h"
+#include "cli/job/names.h"
 #include "cli/output.h"
-#include "cli/replicas.h"
 #include "cli/typed_text.h"
+#include "cli/views/job.h"
 #include "proto/names.h"
+#include "scheduler/json/goodput.h"
 
 namespace gpurota::cli {
 
@@ -30,7 +29,7 @@ std::string csv_row(const proto::EndedJob& ended) {
       csv_seconds(job.submitted()),
       csv_text(spec.account()),
       csv_text(owner_of(job)),
-      class_of(spec),
+      proto::name_of(spec.job_class()),
       std::to_string(spec.gpus()),
       fmt::format("{}", spec.min_runtime_s()),
       csv_seconds(job.ran_s()),

@@ -1,28 +1,19 @@
-// hosts and doctor: what hosts have, and what they can do.
-#include <sys/socket.h>
-
+// hosts: what each host has, and who uses it.
 #include <algorithm>
-#include <array>
-#include <csignal>
 #include <map>
 #include <set>
 
-#include "base/install.h"
-#include "base/process.h"
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/explanation_view.h"
-#include "cli/host_view.h"
+#include "cli/hosts/targets.h"
 #include "cli/output.h"
-#include "cli/targets.h"
-#include "proto/framing.h"
+#include "cli/views/host.h"
+#include "proto/names.h"
 
 namespace gpurota::cli {
 
 namespace {
-
-constexpr Seconds kDiagnosisTime{180};
 
 int gpus_in_use(const proto::HostView& host) {
   std::set<std::string> used;
@@ -35,7 +26,7 @@ int gpus_in_use(const proto::HostView& host) {
 
 std::string state_text(const proto::HostView& host) {
   if (host.info().observing() && host.state() == proto::HOST_READY) return "observing";
-  return state_of(host) + (host.spare() ? ", spare" : "");
+  return proto::name_of(host.state()) + (host.spare() ? ", spare" : "");
 }
 
 std::string labels_text(const proto::HostInfo& host) {
@@ -85,7 +76,7 @@ void print_closures(const proto::HostList& list) {
   Rows rows;
   for (const proto::HostView& host : list.hosts()) {
     for (const proto::Closure& closure : host.closures()) {
-      rows.push_back({name_of(closure.target()), state_name(closure.state()), closure.by(),
+      rows.push_back({name_of(closure.target()), proto::name_of(closure.state()), closure.by(),
                       format_time(closure.since()), closure.reason()});
     }
   }
@@ -149,69 +140,6 @@ Result<int> hosts(const Arguments& arguments) {
   return 0;
 }
 
-Result<proto::Diagnosis> diagnose_without_agent() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return fail_errno("cannot create a socket");
-  }
-  const Fd ours(ends[0]);
-  Fd theirs(ends[1]);
-  const Process agent =
-      TRY(spawn({.argv = {installed_path("bin/gpurota-agent"), "--diagnose"},
-                 .descriptors = {{STDOUT_FILENO, theirs.get()}, {STDERR_FILENO, STDERR_FILENO}}}));
-  theirs.reset();
-  auto diagnosis = proto::receive_message<proto::Diagnosis>(ours.get(), kDiagnosisTime);
-  if (!agent.ended(Seconds(10))) agent.signal(SIGKILL);
-  if (!diagnosis) return diagnosis.error().within("gpurota-agent --diagnose gave no result");
-  return diagnosis;
-}
-
-Result<proto::Diagnosis> diagnose() {
-  auto client = Client::connect();
-  if (!client) {
-    print_hint(
-        fmt::format("no agent answers at {}, so this is what one started by you could do", agent_socket()));
-    return diagnose_without_agent();
-  }
-  proto::Request request;
-  request.mutable_diagnose();
-  return TRY(client->ask(request, proto::Response::kDiagnosis, {kBrief.outage, kDiagnosisTime})).diagnosis();
-}
-
-void print_checks(const proto::Diagnosis& diagnosis) {
-  Table table({"CHECK", "WORKS", "FOUND"});
-  for (const proto::Check& check : diagnosis.checks()) {
-    table.add({check.name(), check.ok() ? "yes" : "NO", check.detail()});
-    if (check.ok()) continue;
-    if (!check.consequence().empty()) table.add({" ", " ", "effect: " + check.consequence()});
-    if (!check.remedy().empty()) table.add({" ", " ", "remedy: " + check.remedy()});
-  }
-  table.print();
-}
-
-Result<int> doctor(const Arguments& arguments) {
-  const proto::Diagnosis diagnosis = TRY(diagnose());
-  const auto works = [&](std::string_view name) {
-    const proto::Check* check = find_check(diagnosis, name);
-    return check != nullptr && check->ok();
-  };
-  const bool runs_jobs = works("driver") && works("gpus");
-  if (arguments.has("--json")) {
-    Json::Object report = diagnosis_json(diagnosis);
-    report.emplace(report.begin(), "ok", runs_jobs || works("login"));
-    print_json(std::move(report));
-  } else if (works("login")) {
-    print("This is a login host: it has no GPU, and jobs that are submitted here run on other hosts.\n");
-  } else {
-    print_checks(diagnosis);
-    print(runs_jobs
-              ? fmt::format("\nJobs can run here, with these rungs: {}.\n",
-                            join(rungs_of(diagnosis.abilities()), ", "))
-              : "\nJobs cannot run here. To try gpurota without a GPU: gpurota up --simulated --dir DIR\n");
-  }
-  return runs_jobs || works("login") ? 0 : 1;
-}
-
 }  // namespace
 
 Command hosts_command() {
@@ -222,16 +150,6 @@ Command hosts_command() {
           .examples =
               "  gpurota hosts\n"
               "  gpurota hosts --json"};
-}
-
-Command doctor_command() {
-  return {.name = "doctor",
-          .summary = "try what each rung needs on this host, and give remedies",
-          .options = {kJsonOption},
-          .run = doctor,
-          .examples =
-              "  gpurota doctor\n"
-              "  sudo gpurota doctor --json"};
 }
 
 }  // namespace gpurota::cli

@@ -5,10 +5,10 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "cli/command.h"
-#include "cli/host_view.h"
 #include "cli/interrupts.h"
 #include "cli/local/cluster.h"
 #include "cli/output.h"
+#include "cli/views/host.h"
 #include "proto/names.h"
 #include "scheduler/budgets/parse.h"
 
@@ -60,8 +60,8 @@ void describe(const proto::HostList& hosts, bool simulated) {
   std::string said;
   for (const proto::HostView& host : hosts.hosts()) {
     const proto::HostInfo& info = host.info();
-    print_hint(fmt::format("{} is {}: {}{}; rungs: {}", info.name(), state_of(host), describe_gpus(info),
-                           simulated ? ", simulated" : "",
+    print_hint(fmt::format("{} is {}: {}{}; rungs: {}", info.name(), proto::name_of(host.state()),
+                           describe_gpus(info), simulated ? ", simulated" : "",
                            join(rungs_of(info.diagnosis().abilities()), ", ")));
     for (const proto::Check& check : info.diagnosis().checks()) {
       // The hosts share a machine, and so their faults.

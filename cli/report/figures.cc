@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "proto/activity.pb.h"
-#include "scheduler/json/jobs.h"
+#include "proto/names.h"
 #include "scheduler/policy/budgets.h"
 
 namespace gpurota::cli::report {
@@ -95,9 +95,7 @@ std::vector<Waits> waits_of(const proto::Activity& activity) {
   std::ranges::sort(counts, {}, [](const proto::WaitCount* count) { return count->wait_s(); });
   std::map<std::tuple<bool, std::string, uint32_t>, std::vector<const proto::WaitCount*>> groups;
   for (const proto::WaitCount* count : counts) {
-    proto::JobSpec spec;
-    spec.set_job_class(count->job_class());
-    const std::string job_class = count->unallocated() ? "" : class_of(spec);
+    const std::string job_class = count->unallocated() ? "" : proto::name_of(count->job_class());
     for (const uint32_t gpus : {0U, count->gpus()})
       groups[{count->unallocated(), job_class, gpus}].push_back(count);
     if (!job_class.empty()) groups[{false, "", 0}].push_back(count);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "proto/names.h"
 
@@ -52,8 +53,7 @@ Json reason_json(const proto::HostView& host) {
   std::vector<std::string> reasons;
   for (const proto::Closure& closure : host.closures()) {
     const bool counts = !closure.target().has_gpu() || closure.state() == proto::HOST_REPAIRING;
-    if (counts && !closure.reason().empty() &&
-        std::find(reasons.begin(), reasons.end(), closure.reason()) == reasons.end())
+    if (counts && !closure.reason().empty() && !contains(reasons, closure.reason()))
       reasons.push_back(closure.reason());
   }
   return or_null(join(reasons, "; "));
@@ -100,13 +100,6 @@ Json event_json(const proto::RepairEvent& event) {
 
 }  // namespace
 
-std::string state_of(const proto::HostView& host) { return state_name(host.state()); }
-
-std::string state_name(proto::HostState state) {
-  const std::string& name = proto::HostState_Name(state);
-  return name.empty() ? "unknown" : lower_case(name.substr(name.find('_') + 1));
-}
-
 std::vector<std::string_view> rungs_of(const proto::Abilities& abilities) {
   std::vector<std::string_view> rungs{"pause"};
   if (abilities.park()) rungs.emplace_back("park");
@@ -116,18 +109,19 @@ std::vector<std::string_view> rungs_of(const proto::Abilities& abilities) {
 }
 
 std::string gpu_state(const proto::HostView& host, const proto::Gpu& gpu) {
-  if (host.state() == proto::HOST_UNREACHABLE || host.state() == proto::HOST_FENCED) return state_of(host);
+  if (host.state() == proto::HOST_UNREACHABLE || host.state() == proto::HOST_FENCED)
+    return proto::name_of(host.state());
   for (const proto::Closure& closure : host.closures()) {
     if (closure.target().has_gpu() && closure.target().gpu() == gpu.index())
-      return state_name(closure.state());
+      return proto::name_of(closure.state());
   }
-  if (host.state() != proto::HOST_REPAIRING) return state_of(host);
+  if (host.state() != proto::HOST_REPAIRING) return proto::name_of(host.state());
   // That may be for the sake of another GPU.
   proto::HostState shown = proto::HOST_READY;
   for (const proto::Closure& closure : host.closures()) {
     if (!closure.target().has_gpu()) shown = std::max(shown, closure.state());
   }
-  return state_name(shown);
+  return proto::name_of(shown);
 }
 
 Json::Object diagnosis_json(const proto::Diagnosis& diagnosis) {
@@ -146,7 +140,7 @@ Json::Object closure_json(const proto::Closure& closure) {
   const proto::Target& target = closure.target();
   return {{"host", target.host()},
           {"gpu", if_known(target.has_gpu(), target.gpu())},
-          {"state", state_name(closure.state())},
+          {"state", proto::name_of(closure.state())},
           {"reason", or_null(closure.reason())},
           {"by", or_null(closure.by())},
           {"since", or_null(closure.since())},
@@ -156,7 +150,7 @@ Json::Object closure_json(const proto::Closure& closure) {
 Json host_json(const proto::HostView& host) {
   const proto::HostInfo& info = host.info();
   Json::Object members{{"name", info.name()},
-                       {"state", state_of(host)},
+                       {"state", proto::name_of(host.state())},
                        {"reason", reason_json(host)},
                        {"closures", Json::array_of(host.closures(), closure_json)},
                        {"spare", host.spare()},

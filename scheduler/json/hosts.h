@@ -10,8 +10,6 @@
 
 namespace gpurota {
 
-std::string state_name(proto::HostState state);
-std::string state_of(const proto::HostView& host);
 /// The name, or else the uid, in an `Outsider` or an `OutsideUse`.
 template <class Record>
 std::string user_of(const Record& record) {

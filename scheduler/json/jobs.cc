@@ -1,7 +1,6 @@
 #include "scheduler/json/jobs.h"
 
 #include "base/hex.h"
-#include "base/text.h"
 #include "proto/arrays.h"
 #include "proto/names.h"
 #include "proto/replicas.h"
@@ -12,11 +11,6 @@ namespace gpurota {
 namespace {
 
 using proto::name_of;
-
-/// `ON_PREEMPT_REQUEUE` gives `requeue`.
-std::string last_word(const std::string& enumerator) {
-  return enumerator.empty() ? "unknown" : lower_case(enumerator.substr(enumerator.rfind('_') + 1));
-}
 
 Json member_json(const proto::HostGpus& member) {
   return Json::Object{{"host", member.host()}, {"gpus", Json::array_of(member.gpus())}};
@@ -94,26 +88,26 @@ Json job_json(const proto::JobView& job) {
                       {"state", name_of(job.state())},
                       {"reason", or_null(job.reason())},
                       {"host", or_null(job.host())},
-                      {"exit_code", job.has_exit_code() ? Json(job.exit_code()) : Json()},
+                      {"exit_code", if_known(job.has_exit_code(), job.exit_code())},
                       {"allocated", job.allocated()},
                       {"held", job.held()},
                       {"idle", job.idle()},
                       {"idle_s", if_known(spec.has_idle_s(), spec.idle_s())},
                       {"terminal", spec.has_terminal()},
-                      {"class", class_of(spec)},
+                      {"class", name_of(spec.job_class())},
                       {"gpus", spec.gpus()},
                       {"gpu_type", or_null(spec.gpu_type())},
                       {"share_gpu", spec.share_gpu()},
                       {"gpu_memory_bytes", or_null(spec.gpu_memory_bytes())},
                       {"weight", or_null(spec.weight())},
                       {"adopted_pid", if_known(spec.has_adoption(), spec.adoption().pid())},
-                      {"cpus", spec.has_cpus() ? Json(spec.cpus()) : Json()},
-                      {"memory_bytes", spec.has_memory_bytes() ? Json(spec.memory_bytes()) : Json()},
+                      {"cpus", if_known(spec.has_cpus(), spec.cpus())},
+                      {"memory_bytes", if_known(spec.has_memory_bytes(), spec.memory_bytes())},
                       {"required_host", or_null(spec.host())},
                       {"same", or_null(spec.same())},
                       {"min_runtime_s", spec.min_runtime_s()},
                       {"time_limit_s", or_null(spec.time_limit_s())},
-                      {"on_preempt", preemption_of(spec)},
+                      {"on_preempt", name_of(spec.on_preempt())},
                       {"signal", spec.signal()},
                       {"grace_s", spec.grace_s()},
                       {"priority", spec.priority()},
@@ -168,12 +162,6 @@ Json progress_json(const proto::Progress& progress) {
 std::string owner_of(const proto::JobView& job) {
   const proto::User& owner = job.spec().owner();
   return owner.name().empty() ? std::to_string(owner.uid()) : owner.name();
-}
-
-std::string class_of(const proto::JobSpec& spec) { return last_word(proto::JobClass_Name(spec.job_class())); }
-
-std::string preemption_of(const proto::JobSpec& spec) {
-  return last_word(proto::OnPreempt_Name(spec.on_preempt()));
 }
 
 }  // namespace gpurota

@@ -15,9 +15,5 @@ Json progress_json(const proto::Progress& progress);
 
 /// The owner's name, or the uid of one who has none.
 std::string owner_of(const proto::JobView& job);
-/// As typed after --class.
-std::string class_of(const proto::JobSpec& spec);
-/// As typed after --on-preempt.
-std::string preemption_of(const proto::JobSpec& spec);
 
 }  // namespace gpurota

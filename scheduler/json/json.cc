@@ -1,4 +1,4 @@
-// The only file that includes nlohmann-json, which is slow to compile.
+// Keeps nlohmann-json, which is slow to compile, out of every file that prints JSON.
 #include "scheduler/json/json.h"
 
 #include <nlohmann/json.hpp>
