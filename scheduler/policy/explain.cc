@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "scheduler/policy/order.h"
-#include "scheduler/policy/placement.h"
-#include "scheduler/policy/seating.h"
+#include "scheduler/policy/search/order.h"
+#include "scheduler/policy/search/placement.h"
+#include "scheduler/policy/search/seating.h"
 
 namespace gpurota::policy {
 namespace {
@@ -118,30 +118,14 @@ class Explainer {
 
   void explain_wait() {
     const Claim claim = claim_of(cluster_, job_, is_at_head(job_));
-    const auto search = [&](Reach reach) {
-      return find_placement(cluster_, claim, reach, cluster_.hosts.all()).offer;
-    };
-    if (waits_for_own_debug_job(job_)) {
-      out_.stage = Stage::kBudget;
-      out_.reason =
-          fmt::format("{} has another debug job on GPUs, and a user has one at a time", job_.spec.user);
-      for (const Host* host : cluster_.hosts.all()) {
-        for (const Seat& held : host->held.seats) {
-          const Job& other = *held.job;
-          if (other.spec.job_class == JobClass::kDebug && other.user->person == job_.user->person)
-            add_blocker(other);
-        }
-      }
-      out_.remedies.emplace_back("cancel the other debug job, or submit this one as batch");
-      return;
-    }
-    if (const auto free = search(Reach::kFree)) {
+    if (waits_for_own_debug_job(job_)) return explain_own_debug_job();
+    if (const auto free = best_offer(cluster_, claim, Reach::kFree)) {
       if (!cluster_.ramp.is_open(cluster_.now) && !job_.spec.replaces) return explain_ramp();
       out_.stage = Stage::kStarting;
       out_.reason = fmt::format("{} has room for it now", free->seats[0].host->spec.name);
       return expect(cluster_.now);
     }
-    if (const auto now = search(Reach::kNow)) {
+    if (const auto now = best_offer(cluster_, claim, Reach::kNow)) {
       out_.stage = Stage::kHandover;
       out_.reason =
           fmt::format("unprotected jobs on {} must give way to it now", now->seats[0].host->spec.name);
@@ -153,12 +137,13 @@ class Explainer {
       return;
     }
     const Seconds queue = count_jobs_ahead(claim);
-    const auto bound = search(Reach::kBound);
+    const auto bound = best_offer(cluster_, claim, Reach::kBound);
     if (job_.has_reservation()) {
       explain_reservation();
     } else if (!bound) {
       explain_closed_hosts();
-    } else if (const auto later = claim.allocated() ? search(Reach::kLater) : std::nullopt) {
+    } else if (const auto later =
+                   claim.allocated() ? best_offer(cluster_, claim, Reach::kLater) : std::nullopt) {
       explain_windows(*later, queue);
     } else {
       explain_claim(claim, *bound, queue);
@@ -168,6 +153,20 @@ class Explainer {
     if (bound && out_.earliest_start) out_.earliest_start = std::min(*out_.earliest_start, bound->ready);
     add_topology(claim);
     add_remedies(claim);
+  }
+
+  void explain_own_debug_job() {
+    out_.stage = Stage::kBudget;
+    out_.reason =
+        fmt::format("{} has another debug job on GPUs, and a user has one at a time", job_.spec.user);
+    for (const Host* host : cluster_.hosts.all()) {
+      for (const Seat& held : host->held.seats) {
+        const Job& other = *held.job;
+        if (other.spec.job_class == JobClass::kDebug && other.user->person == job_.user->person)
+          add_blocker(other);
+      }
+    }
+    out_.remedies.emplace_back("cancel the other debug job, or submit this one as batch");
   }
 
   void explain_ramp() {
@@ -329,8 +328,7 @@ class Explainer {
     *out_.expected_start += queue + cluster_.turn() * std::clamp(2 * (claim.level - 1), 0.0, 64.0);
     out_.reason = fmt::format(
         "those who hold or have reserved the GPUs have as good a claim: {} has {} and is entitled to {:.2f}, "
-        "and "
-        "has used {:.4g} GPU-hours where {:.4g} were owed",
+        "and has used {:.4g} GPU-hours where {:.4g} were owed",
         account_.path, gpus_text(account_.granted.gpus), account_.entitled_gpus, out_.account.used / 3600,
         out_.account.owed / 3600);
   }

@@ -1,7 +1,7 @@
 // Why a job is where it is, from the same claims and searches that decide.
 #pragma once
 
-#include "scheduler/policy/cluster.h"
+#include "scheduler/policy/state/cluster.h"
 
 namespace gpurota::policy {
 

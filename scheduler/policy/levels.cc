@@ -1,6 +1,6 @@
 #include "scheduler/policy/levels.h"
 
-#include "scheduler/policy/cluster.h"
+#include "scheduler/policy/state/cluster.h"
 
 namespace gpurota::policy {
 namespace {

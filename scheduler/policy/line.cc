@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "scheduler/policy/order.h"
+#include "scheduler/policy/search/order.h"
 
 namespace gpurota::policy {
 namespace {

@@ -1,7 +1,7 @@
 // The waiting jobs of all accounts in one order, for showing.
 #pragma once
 
-#include "scheduler/policy/cluster.h"
+#include "scheduler/policy/state/cluster.h"
 
 namespace gpurota::policy {
 

@@ -54,7 +54,6 @@ class Policy {
   void add_job(const JobSpec& job, Time now, const JobPast& past = {});
   /// The job has ended or was cancelled, and its GPUs are free.
   void remove_job(JobId job, Time now);
-  void set_priority(JobId job, int priority, std::optional<Time> deadline, Time now);
   void set_switching_cost(JobId job, Seconds suspend_cost, Seconds resume_cost, Time now);
   void set_may_move(JobId job, bool may_move, Time now);
   /// See `JobSpec::replaces`. Call it before or after `released`.
@@ -110,8 +109,8 @@ class Policy {
   [[nodiscard]] std::vector<OwedRecord> take_owed(Time now);
 
  private:
-  struct Parts;
-  std::unique_ptr<Parts> parts_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace gpurota::policy

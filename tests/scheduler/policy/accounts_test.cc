@@ -1,18 +1,11 @@
 #include "base/text.h"
-#include "scheduler/policy/fair_tree.h"
-#include "scheduler/policy/meter.h"
+#include "scheduler/policy/state/fair_tree.h"
+#include "scheduler/policy/state/meter.h"
 #include "tests/scheduler/policy/world.h"
 #include "tests/support/testing.h"
 
 namespace gpurota::policy {
 namespace {
-
-AccountFigures figures_of(Policy& policy, const std::string& account, Time now) {
-  for (const AccountFigures& figures : policy.accounts(now)) {
-    if (figures.account == account) return figures;
-  }
-  throw std::out_of_range(account);
-}
 
 /// A tree built from paths, parents first.
 class Tree {

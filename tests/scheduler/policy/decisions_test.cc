@@ -6,8 +6,6 @@ namespace {
 
 using test::contains;
 
-const Budgets kEqual = shares({{"a", 1}, {"b", 1}});
-
 JobSpec of_user(JobSpec spec, const std::string& user) {
   spec.user = user;
   return spec;

@@ -98,8 +98,6 @@ void disturb(World& world, Dice& dice, const std::vector<HostSpec>& hosts) {
       if (dice.one_in(2)) budgets.charge_rates["a100"] = dice.pick({0.0, 0.5});
       budgets.lookback = Seconds(dice.pick({60, 86400}));
       return world.policy.set_budgets(budgets, world.now);
-    case 7:
-      return world.policy.set_priority(some_job, dice.below(3), world.now + Seconds(500), world.now);
     default:
       std::ignore = world.policy.explain(some_job, world.now);
       std::ignore = world.policy.preview(random_job(dice), world.now);

@@ -7,15 +7,6 @@ namespace {
 
 using test::contains;
 
-Budgets two_accounts() { return shares({{"a", 1}, {"b", 1}}); }
-
-AccountFigures figures(Policy& policy, const std::string& account, Time now) {
-  for (const AccountFigures& found : policy.accounts(now)) {
-    if (found.account == account) return found;
-  }
-  throw std::logic_error("no account " + account);
-}
-
 JobId start(World& world, const JobSpec& spec, double work_s = kNever.count()) {
   const JobId id = world.submit(spec, work_s);
   world.run(1);
@@ -23,7 +14,7 @@ JobId start(World& world, const JobSpec& spec, double work_s = kNever.count()) {
 }
 
 TEST(Tenants, SitTogetherAsFarAsWeightsAndMemoryFit) {
-  World world(two_accounts(), {host("h0", 1)});
+  World world(kEqual, {host("h0", 1)});
   EXPECT_TRUE(world.runs(start(world, tenant("a", 50, 100, 40))));
   EXPECT_FALSE(world.runs(start(world, tenant("b", 51, 100, 1))));
   EXPECT_FALSE(world.runs(start(world, tenant("b", 1, 100, 41))));
@@ -32,7 +23,7 @@ TEST(Tenants, SitTogetherAsFarAsWeightsAndMemoryFit) {
 }
 
 TEST(Tenants, FillASharedGpuBeforeOpeningAFreeOne) {
-  World world(two_accounts(), {host("h0", 8), host("h1", 2)});
+  World world(kEqual, {host("h0", 8), host("h1", 2)});
   JobSpec first = tenant("a", 40, 100);
   first.required_host = "h0";
   const Placement loose = world[start(world, first)].placement;
@@ -43,43 +34,43 @@ TEST(Tenants, FillASharedGpuBeforeOpeningAFreeOne) {
 }
 
 TEST(Tenants, AHostTakesHundredsWithItsCpusAndMemoryInProportion) {
-  World world(two_accounts(), {host("h0", 4)});
+  World world(kEqual, {host("h0", 4)});
   JobSpec by_size = tenant("a", 1, 0, 0);
   by_size.cpus = 0.08;
   world.submit(by_size);
   for (int i = 0; i < 400; ++i) world.submit(tenant("a", 1, 0, 0));
   world.run(1);
-  EXPECT_EQ(figures(world.policy, "a", world.now).unallocated_gpus, 4);
-  EXPECT_EQ(figures(world.policy, "a", world.now).waiting_gpus, 0.01);
+  EXPECT_EQ(figures_of(world.policy, "a", world.now).unallocated_gpus, 4);
+  EXPECT_EQ(figures_of(world.policy, "a", world.now).waiting_gpus, 0.01);
   EXPECT_TRUE(world.runs(start(world, job("b", 1, 50))));
   EXPECT_EQ(world.preemptions(), 100);
 }
 
 TEST(Tenants, OneOfSeveralGpusStaysOnOneHost) {
-  World world(two_accounts(), {host("h0", 2), host("h1", 2)});
+  World world(kEqual, {host("h0", 2), host("h1", 2)});
   JobSpec wide = tenant("a", 50, 100);
   wide.gpus = 3;
   EXPECT_TRUE(world.policy.impossible(wide));
   wide.gpus = 2;
   const Placement first = world[start(world, wide)].placement;
   EXPECT_EQ(world[start(world, wide)].placement, first);
-  EXPECT_EQ(figures(world.policy, "a", world.now).allocated_gpus, 2);
+  EXPECT_EQ(figures_of(world.policy, "a", world.now).allocated_gpus, 2);
 }
 
 TEST(Tenants, GpuMemoryAlsoChoosesTheGpuOfAJobThatDoesNotShare) {
   HostSpec mixed = host("h0", 2);
   mixed.gpus[0].memory = gibibytes(40);
-  World world(two_accounts(), {mixed});
+  World world(kEqual, {mixed});
   EXPECT_EQ(world[start(world, tenant("a", 100, 100, 60))].placement, (Placement{{"h0", {1}}}));
   EXPECT_FALSE(world.runs(start(world, tenant("a", 100, 100, 60))));
   EXPECT_TRUE(contains(world.policy.impossible(tenant("a", 50, 100, 81)).value(), "with 81 GiB"));
 }
 
 TEST(Tenants, UseAndWhatIsOwedCountByWeight) {
-  World world(two_accounts(), {host("h0", 1)});
+  World world(kEqual, {host("h0", 1)});
   const JobId id = world.submit(tenant("a", 30, 1000));
   world.run(100);
-  const AccountFigures account = figures(world.policy, "a", world.now);
+  const AccountFigures account = figures_of(world.policy, "a", world.now);
   EXPECT_NEAR(account.used, 30, 1e-3);
   EXPECT_NEAR(account.owed, 30, 1e-3);
   EXPECT_NEAR(account.committed, 270, 1e-3);
@@ -88,7 +79,7 @@ TEST(Tenants, UseAndWhatIsOwedCountByWeight) {
 }
 
 TEST(Tenants, ABetterClaimDisplacesJustEnoughOnceTheirWindowsEnd) {
-  World world(two_accounts(), {host("h0", 1)});
+  World world(kEqual, {host("h0", 1)});
   for (int i = 0; i < 5; ++i) world.submit(tenant("a", 20, 100));
   world.run(1);
   const JobId claimant = start(world, tenant("b", 30, 100));
@@ -100,7 +91,7 @@ TEST(Tenants, ABetterClaimDisplacesJustEnoughOnceTheirWindowsEnd) {
 }
 
 TEST(Tenants, OnlyTheOneWhoseMemoryIsInTheWayLeaves) {
-  World world(two_accounts(), {host("h0", 1)});
+  World world(kEqual, {host("h0", 1)});
   start(world, tenant("a", 30, 0, 5));
   const JobId large = start(world, tenant("a", 10, 0, 60));
   start(world, tenant("a", 30, 0, 5));
@@ -110,7 +101,7 @@ TEST(Tenants, OnlyTheOneWhoseMemoryIsInTheWayLeaves) {
 }
 
 TEST(Tenants, OneDisplacesAWholeJobAndOthersFollowAtOnce) {
-  World world(two_accounts(), {host("h0", 1)});
+  World world(kEqual, {host("h0", 1)});
   start(world, job("a", 1, 100));
   const JobId filler = start(world, tenant("b", 50, 0));
   const JobId claimant = start(world, tenant("b", 50, 100));
@@ -120,7 +111,7 @@ TEST(Tenants, OneDisplacesAWholeJobAndOthersFollowAtOnce) {
 }
 
 TEST(Tenants, AWholeJobDisturbsNobodyUntilEveryTenantMayGo) {
-  World world(two_accounts(), {host("h0", 1)});
+  World world(kEqual, {host("h0", 1)});
   const JobId unprotected = start(world, tenant("a", 30, 0));
   start(world, tenant("a", 30, 100));
   const JobId whole = start(world, job("b", 1, 100));
@@ -131,7 +122,7 @@ TEST(Tenants, AWholeJobDisturbsNobodyUntilEveryTenantMayGo) {
 }
 
 TEST(Tenants, OnlyShortOnesFillInBeforeAReservation) {
-  World world(two_accounts(), {host("h0", 1)});
+  World world(kEqual, {host("h0", 1)});
   start(world, tenant("a", 30, 100));
   const JobId whole = start(world, job("b", 1, 100));
   const JobId lasting = start(world, tenant("a", 30, 100));
@@ -145,7 +136,7 @@ TEST(Tenants, OnlyShortOnesFillInBeforeAReservation) {
 TEST(Tenants, AStreamOfSmallOnesStarvesNoLargerJob) {
   for (const JobSpec& large : {job("b", 1, 100), tenant("b", 90, 100), tenant("b", 10, 100, 75)}) {
     for (const auto& [account, user] : {std::pair{"a", "u2"}, std::pair{"b", "u2"}, std::pair{"b", "u1"}}) {
-      World world(two_accounts(), {host("h0", 1)});
+      World world(kEqual, {host("h0", 1)});
       JobSpec small = tenant(account, 20, 100, 10);
       small.user = user;
       JobId waiting = 0;
@@ -177,7 +168,7 @@ TEST(Tenants, SharesHoldBetweenTenantsAndAgainstWholeJobs) {
 }
 
 TEST(Tenants, WhySaysWhatIsLeftOfTheGpu) {
-  World world(two_accounts(), {host("h0", 1)});
+  World world(kEqual, {host("h0", 1)});
   const JobId first = start(world, tenant("a", 30, 100, 20));
   start(world, tenant("a", 30, 100, 30));
   EXPECT_TRUE(contains(world.why(first).reason, "runs with 30% of 1 GPU"));
@@ -190,7 +181,7 @@ TEST(Tenants, WhySaysWhatIsLeftOfTheGpu) {
 
 TEST(Tenants, ARebuiltPolicySeatsThemAgainAndKeepsTheirWindows) {
   const Time now = kStart + Seconds(10);
-  Policy policy(two_accounts(), now);
+  Policy policy(kEqual, now);
   policy.set_host(host("h0", 1), now);
   const auto restore = [&](JobId id, JobSpec spec) {
     spec.id = id;
@@ -200,7 +191,7 @@ TEST(Tenants, ARebuiltPolicySeatsThemAgainAndKeepsTheirWindows) {
   EXPECT_TRUE(restore(1, tenant("a", 40, 100)));
   EXPECT_TRUE(restore(2, tenant("a", 40, 100)));
   EXPECT_FALSE(restore(3, tenant("b", 30, 100)));
-  EXPECT_NEAR(figures(policy, "a", now).used, 8, 1e-3);
+  EXPECT_NEAR(figures_of(policy, "a", now).used, 8, 1e-3);
   EXPECT_TRUE(policy.decide(kStart + Seconds(99)).decisions.empty());
   EXPECT_EQ(policy.decide(kStart + Seconds(100)).decisions.size(), 1U);
 }

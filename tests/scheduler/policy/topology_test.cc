@@ -14,8 +14,6 @@ namespace {
 using test::contains;
 using Names = std::set<std::string>;
 
-const Budgets kEqual = shares({{"a", 1}, {"b", 1}});
-
 /// A host for each letter, which is its domain.
 std::vector<HostSpec> hosts_in(const std::string& domains, int gpus = 2) {
   std::vector<HostSpec> hosts;
@@ -28,7 +26,6 @@ std::vector<HostSpec> hosts_in(const std::string& domains, int gpus = 2) {
 
 JobSpec gang(const std::string& account, int gpus, double window_s, const std::string& same = "") {
   JobSpec spec = job(account, gpus, window_s);
-  spec.may_span_hosts = true;
   spec.same = same;
   return spec;
 }

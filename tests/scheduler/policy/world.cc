@@ -40,6 +40,13 @@ JobSpec tenant(const std::string& account, int weight, double window_s, uint64_t
   return spec;
 }
 
+AccountFigures figures_of(Policy& policy, const std::string& account, Time now) {
+  for (const AccountFigures& figures : policy.accounts(now)) {
+    if (figures.account == account) return figures;
+  }
+  throw std::out_of_range(account);
+}
+
 World::World(const Budgets& budgets, const std::vector<HostSpec>& hosts, Order order)
     : policy(budgets, kStart, order) {
   for (const HostSpec& spec : hosts) set_host(spec);

@@ -17,11 +17,14 @@ namespace gpurota::policy {
 inline constexpr Time kStart{1.8e9};
 
 Budgets shares(std::initializer_list<std::pair<std::string, double>> accounts);
+inline const Budgets kEqual = shares({{"a", 1}, {"b", 1}});
 HostSpec host(const std::string& name, int gpus, const std::string& type = "NVIDIA H100 80GB HBM3");
 /// Of user u1, with switching costs of a hundredth of its window each way.
 JobSpec job(const std::string& account, int gpus, double window_s);
 /// The same for a part of one GPU. A GPU has 80 GiB.
 JobSpec tenant(const std::string& account, int weight, double window_s, uint64_t gib = 1);
+/// Throws if there is no such account.
+AccountFigures figures_of(Policy& policy, const std::string& account, Time now);
 
 struct WorldJob {
   enum State { kWaiting, kStarting, kRunning, kStopping, kEnded };
