@@ -1,4 +1,5 @@
 find_package(tomlplusplus REQUIRED)
 
-add_library(gpurota_budgets STATIC access.cc changes.cc format.cc names.cc parse.cc)
+gpurota_sources(sources *.cc)
+add_library(gpurota_budgets STATIC ${sources})
 target_link_libraries(gpurota_budgets PUBLIC gpurota_policy PRIVATE tomlplusplus::tomlplusplus)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
+#include "base/spelling.h"
 #include "base/text.h"
 #include "scheduler/budgets/names.h"
 
@@ -11,7 +13,7 @@ namespace {
 bool names(const std::vector<std::string>& list, const Person& person) {
   return std::any_of(list.begin(), list.end(), [&](const std::string& entry) {
     if (!entry.starts_with('@')) return entry == person.name;
-    return std::find(person.groups.begin(), person.groups.end(), entry.substr(1)) != person.groups.end();
+    return contains(person.groups, entry.substr(1));
   });
 }
 

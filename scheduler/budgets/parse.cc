@@ -8,9 +8,10 @@
 #include <map>
 #include <vector>
 
+#include "base/ranges.h"
+#include "base/spelling.h"
 #include "base/text.h"
 #include "base/toml_text.h"
-#include "scheduler/budgets/names.h"
 
 namespace gpurota {
 namespace {
@@ -81,7 +82,7 @@ class Reader {
     Fields found;
     for (const auto& [key, entry] : TRY(entries(node, what))) {
       const auto& [written, value] = entry;
-      if (std::find(known.begin(), known.end(), key) == known.end()) {
+      if (!contains(known, key)) {
         const bool nested = value->is_table() && what.starts_with("account ");
         return at(*value, fmt::format("unknown key {} in {}; {}", in_quotes(written), what,
                                       nested ? "write an account's whole path, as in [accounts.\"a/b\"]"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace gpurota::replay {
@@ -80,7 +81,7 @@ Result<Csv> parse_csv(std::string_view text, std::string_view key, const std::st
       Csv csv{.separator = separator, .header = reader.next()};
       std::vector<std::string>& names = csv.header.cells;
       std::transform(names.begin(), names.end(), names.begin(), column_name);
-      if (std::find(names.begin(), names.end(), key) == names.end()) continue;
+      if (!contains(names, key)) continue;
       while (!reader.done()) {
         CsvRow row = reader.next();
         if (reader.quote_left_open()) return fail("{}:{}: a quote is never closed", file_name, row.line);

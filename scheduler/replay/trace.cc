@@ -6,6 +6,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "scheduler/replay/csv.h"
 
@@ -126,12 +127,9 @@ class RowReader {
 };
 
 Result<Columns> find_columns(const std::vector<std::string>& names) {
-  const auto among = [](const auto& list, std::string_view name) {
-    return std::find(list.begin(), list.end(), name) != list.end();
-  };
   Columns columns;
   for (size_t i = 0; i < names.size(); ++i) {
-    if (!among(kRequired, names[i]) && !among(kOptional, names[i])) continue;
+    if (!contains(kRequired, names[i]) && !contains(kOptional, names[i])) continue;
     if (!columns.emplace(names[i], i).second) return fail("the column {} is there twice", names[i]);
   }
   for (const std::string_view name : kRequired) {

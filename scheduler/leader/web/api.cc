@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/install.h"
+#include "base/ranges.h"
+#include "base/spelling.h"
 #include "base/text.h"
 #include "proto/names.h"
 #include "scheduler/budgets/names.h"
@@ -12,7 +14,7 @@
 #include "scheduler/json/jobs.h"
 #include "scheduler/leader/hosts/drains.h"
 #include "scheduler/leader/jobs/groups.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/records/goodput.h"
 #include "scheduler/leader/requests/requests.h"
 #include "scheduler/leader/views/views.h"
@@ -151,8 +153,7 @@ Result<Filter> filter_of(const Parameters& given) {
     const auto state = static_cast<proto::JobState>(number);
     if (!proto::has_ended(state)) known.push_back(proto::name_of(state));
   }
-  if (!filter.standing || std::find(known.begin(), known.end(), *filter.standing) != known.end())
-    return filter;
+  if (!filter.standing || contains(known, *filter.standing)) return filter;
   return fail("state: {} is none of {}", in_quotes(*filter.standing), join(known, ", "));
 }
 

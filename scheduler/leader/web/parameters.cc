@@ -1,8 +1,8 @@
 #include "scheduler/leader/web/parameters.h"
 
-#include <algorithm>
 #include <cmath>
 
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "base/text.h"
 
@@ -16,7 +16,7 @@ constexpr double kMostSeconds = 1e11;
 Result<Parameters> Parameters::of(const http::Request& request,
                                   std::initializer_list<std::string_view> known) {
   for (const auto& [name, value] : request.query) {
-    if (std::find(known.begin(), known.end(), name) != known.end()) continue;
+    if (contains(known, name)) continue;
     return fail("unknown parameter {}; this route takes {}", in_quotes(name),
                 known.size() == 0 ? "none" : join(known, ", "));
   }
