@@ -16,6 +16,9 @@ export function visible(text) {
   return text.replace(HIDDEN, (letter) => `\\u${letter.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
 
+/** @param {string} word */
+export const capitalised = (word) => word.charAt(0).toUpperCase() + word.slice(1);
+
 /** @param {number} value */
 export function number(value) {
   if (value > 0 && value < 0.0001) return "<0.0001";

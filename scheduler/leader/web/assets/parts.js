@@ -1,6 +1,6 @@
 // The pieces that the views are made of.
 import { h } from "./dom.js";
-import { count, number, percent, until } from "./format.js";
+import { capitalised, count, number, percent, until } from "./format.js";
 import { changed, link } from "./route.js";
 import { hueOf } from "./theme.js";
 
@@ -200,7 +200,7 @@ export function outlook(why, now) {
     dependency: "Waits for other jobs",
     array: "At the array's limit",
   };
-  return phrases[why.stage] ?? why.stage.charAt(0).toUpperCase() + why.stage.slice(1);
+  return phrases[why.stage] ?? capitalised(why.stage);
 }
 
 /** "2 × h100", or "30% of 1". @param {Job} job */

@@ -86,7 +86,7 @@ export function bottomBar(cluster, forgetToken) {
 }
 
 /** @param {string} title @param {Child[]} body */
-export const notice = (title, ...body) => h("div.notice.card", null, h("h1", null, title), ...body);
+const notice = (title, ...body) => h("div.notice.card", null, h("h1", null, title), ...body);
 
 /** @param {(token: string) => void} take */
 export function tokenForm(take) {

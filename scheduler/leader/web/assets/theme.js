@@ -1,4 +1,5 @@
 // Light or dark, and the colours of accounts. The colours themselves are in theme.css.
+import { leavesOf } from "./accounts.js";
 import { make } from "./dom.js";
 import { recall, remember } from "./storage.js";
 
@@ -41,13 +42,10 @@ export function colour(name) {
 /** Each account that takes jobs gets a colour; or each team at the top, if there are too many for that.
  * @param {Account[]} accounts */
 export function assignHues(accounts) {
-  const names = accounts.map(({ account }) => account);
-  const parents = new Set(names.map((name) => name.slice(0, Math.max(name.lastIndexOf("/"), 0))));
-  const leaves = names.filter((name) => !parents.has(name));
+  const leaves = leavesOf(accounts);
+  const coloured = leaves.length <= HUES ? leaves : accounts.filter(({ account }) => !account.includes("/"));
   hues.clear();
-  for (const name of leaves.length <= HUES ? leaves : names.filter((one) => !one.includes("/"))) {
-    hues.set(name, hues.size % HUES);
-  }
+  for (const { account } of coloured) hues.set(account, hues.size % HUES);
 }
 
 /** The accounts that have a colour of their own. */

@@ -1,4 +1,5 @@
 // "Did my team get its share?": the tree of accounts, with owed against delivered.
+import { leavesOf } from "../accounts.js";
 import { Bars } from "../bars.js";
 import { h } from "../dom.js";
 import { count, duration, number, percent } from "../format.js";
@@ -30,12 +31,6 @@ const bars = new Bars(
 
 /** @param {Account} account */
 const shortfall = (account) => Math.max(account.owed_gpu_hours - account.delivered_gpu_hours, 0);
-
-/** The accounts that take jobs. @param {Account[]} accounts */
-function leavesOf(accounts) {
-  const parents = new Set(accounts.map(({ account }) => account.split("/").slice(0, -1).join("/")));
-  return accounts.filter(({ account }) => !parents.has(account));
-}
 
 /** @param {Shares} shares @param {(account: Account) => number} figure */
 function total(shares, figure) {

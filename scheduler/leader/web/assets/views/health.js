@@ -33,6 +33,9 @@ export async function fetchStandings(ask) {
   return { now: hosts.now, standings: [...byName.values()], order: rows.map(({ name }) => name) };
 }
 
+/** @param {Gpu} gpu */
+export const isHeld = (gpu) => gpu.job !== null || gpu.tenants.length > 0;
+
 /** 0 for a host that needs no attention, and more the more it needs. @param {Standing} standing */
 export function urgency({ host, drains, repairs }) {
   if (toneOf(host.state) === "bad" || repairs.some(({ stage }) => stage === "needs-person")) return 3;
@@ -56,8 +59,7 @@ export function emptiness({ host, drains, stints }, now) {
   if (host.state === "unreachable") return "Not known";
   const drain = drains.find(({ gpu, state }) => gpu === null && state !== "cordoned");
   if (drain) return drainForecast(drain, now);
-  if (!host.gpus.some((gpu) => gpu.job !== null || gpu.tenants.length > 0))
-    return quiet("No job holds a GPU");
+  if (!host.gpus.some(isHeld)) return quiet("No job holds a GPU");
   const ends = stints
     .filter((stint) => !stint.stopped)
     .map((stint) => (stint.began ? windowEnd(stint) : now + stint.window_s));

@@ -4,7 +4,7 @@ import { count } from "../format.js";
 import { aside, badge, card, empty, filter, heading, hostLink, pager, quiet, table } from "../parts.js";
 import { positive } from "../route.js";
 import { hueOf } from "../theme.js";
-import { emptiness, fetchStandings, troubles, urgency } from "./health.js";
+import { emptiness, fetchStandings, isHeld, troubles, urgency } from "./health.js";
 
 /** @import {Standing} from "./health.js" */
 
@@ -13,7 +13,6 @@ const MOST_TROUBLED = 24;
 
 /** A square for each GPU. @param {Standing} standing */
 function squares({ host, stints }) {
-  const isHeld = (/** @type {Gpu} */ gpu) => gpu.job !== null || gpu.tenants.length > 0;
   const square = (/** @type {Gpu} */ gpu) => {
     const stint = stints.find(({ gpus }) => gpus.includes(gpu.index));
     return h("span", {

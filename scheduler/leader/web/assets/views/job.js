@@ -2,7 +2,18 @@
 import { ApiError } from "../api.js";
 import { Bars } from "../bars.js";
 import { h } from "../dom.js";
-import { ago, bytes, count, duration, moment, number, percent, shellWords, until } from "../format.js";
+import {
+  ago,
+  bytes,
+  capitalised,
+  count,
+  duration,
+  moment,
+  number,
+  percent,
+  shellWords,
+  until,
+} from "../format.js";
 import {
   accountName,
   aside,
@@ -39,7 +50,7 @@ const bars = new Bars("The job's GPU time, by what it went on.", duration, { axi
 /** @param {ExplainedJob} job @param {Time} now */
 function verdict({ why, state, ended, exit_code: exitCode, progress }, now) {
   if (ended) {
-    const how = `${state.charAt(0).toUpperCase()}${state.slice(1)} ${ago(ended, now)}`;
+    const how = `${capitalised(state)} ${ago(ended, now)}`;
     return h(
       "div.verdict",
       null,
@@ -163,6 +174,26 @@ function arrayCard({ indices, limit, members }) {
   );
 }
 
+/** @param {Job[]} replicas */
+function replicasCard(replicas) {
+  return card(
+    "Replicas",
+    null,
+    table(replicas, (one) => one.id, [
+      ["Job", (one) => jobLink(one.id, one.replica?.name)],
+      ["State", (one) => badge(one.state), "tight"],
+      ["Host", (one) => one.host && hostLink(one.host), "tight"],
+      ["Reason", (one) => one.reason, "wide"],
+    ]),
+  );
+}
+
+/** A job that is made of others shows those, in place of stints. @param {Job} job @param {Time} now */
+function courseCard(job, now) {
+  if (job.replicas.length > 0) return replicasCard(job.replicas);
+  return job.array ? arrayCard(job.array) : stintsCard(job, now);
+}
+
 /** @param {Job} job */
 function timeCard({ goodput, account }) {
   const parts = PARTS.filter(([key]) => goodput.gpu_seconds[key] > 0);
@@ -243,7 +274,7 @@ async function idOf(name, ask) {
 export async function job(route, ask) {
   /** @type {ExplainedJob & {now: Time}} */
   const shown = await ask(`jobs/${await idOf(route.item, ask)}`);
-  const { id, name, now, replicas } = shown;
+  const { id, name, now } = shown;
   const warnings = [...shown.obstacles.map(({ rung, cause }) => `Cannot ${rung}: ${cause}`), ...shown.notes];
   return {
     title: `Job ${id}`,
@@ -269,20 +300,7 @@ export async function job(route, ask) {
                 warnings.map((text) => h("li", null, text)),
               ),
             ),
-          replicas.length > 0
-            ? card(
-                "Replicas",
-                null,
-                table(replicas, (one) => one.id, [
-                  ["Job", (one) => jobLink(one.id, one.replica?.name)],
-                  ["State", (one) => badge(one.state), "tight"],
-                  ["Host", (one) => one.host && hostLink(one.host), "tight"],
-                  ["Reason", (one) => one.reason, "wide"],
-                ]),
-              )
-            : shown.array
-              ? arrayCard(shown.array)
-              : stintsCard(shown, now),
+          courseCard(shown, now),
           timeCard(shown),
         ),
         details(shown, now),
