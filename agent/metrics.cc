@@ -32,7 +32,7 @@ Labels labels_of(const proto::JobRecord& job) {
       {"name", cut_short(spec.name(), kLongestName)},
       {"user", owner.name().empty() ? std::to_string(owner.uid()) : cut_short(owner.name(), kLongestName)},
       {"account", spec.account()},
-      {"class", metrics::word_of(proto::JobClass_Name(spec.job_class()))}};
+      {"class", proto::name_of(spec.job_class())}};
 }
 
 void add_gpus(const Metrics::Sight& sight, Page& page) {
@@ -114,7 +114,7 @@ void Metrics::write(const Sight& sight, Page& page) const {
   const auto times = page.histogram("gpurota_agent_step_seconds", "How long the steps that worked took.");
   const auto failures = page.counter("gpurota_agent_step_failures_total", "Steps that failed.");
   for (const auto& [step, tries] : steps_) {
-    const Labels labels{{"step", metrics::word_of(proto::Step_Name(step))}};
+    const Labels labels{{"step", proto::word_of(proto::Step_Name(step), "STEP_")}};
     times.add(tries.successes, labels);
     failures.add(tries.failures, labels);
   }

@@ -160,6 +160,8 @@ std::string parent_of(const std::string& path) {
   return slash == 0 ? "/" : path.substr(0, slash);
 }
 
+std::string descriptor_path(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
+
 bool path_exists(const std::string& path) {
   struct stat status {};
   return ::stat(path.c_str(), &status) == 0;

@@ -48,6 +48,8 @@ Result<std::string> read_link(const std::string& path);
 /// `path` made absolute, with the links in its existing part resolved.
 Result<std::string> absolute_path(const std::string& path);
 std::string parent_of(const std::string& path);
+/// A path by which this process reaches what `fd` has open.
+std::string descriptor_path(int fd);
 bool path_exists(const std::string& path);
 /// In Unix seconds.
 Result<double> modified_at(const std::string& path);

@@ -36,8 +36,7 @@ std::string nearest(std::string_view name, const std::vector<std::string>& candi
   for (const std::string& candidate : candidates) {
     const std::string whole = lower_case(candidate);
     // People often give only the last part of a path.
-    const std::string_view last_part = std::string_view(whole).substr(whole.rfind('/') + 1);
-    const size_t distance = std::min(edit_distance(wanted, whole), edit_distance(wanted, last_part));
+    const size_t distance = std::min(edit_distance(wanted, whole), edit_distance(wanted, base_name(whole)));
     if (distance < least) {
       least = distance;
       best = candidate;

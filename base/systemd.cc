@@ -19,6 +19,7 @@
 #include <optional>
 
 #include "base/log_sink.h"
+#include "base/ranges.h"
 
 namespace gpurota::systemd {
 
@@ -76,7 +77,7 @@ void add_subjects(std::string_view line, std::string_view lead, std::string_view
       continue;
     }
     std::string entry = fmt::format("{}{}", field, line.substr(start, end - start));
-    if (std::find(fields.begin(), fields.end(), entry) == fields.end()) fields.push_back(std::move(entry));
+    if (!contains(fields, entry)) fields.push_back(std::move(entry));
   }
 }
 

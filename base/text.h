@@ -49,6 +49,15 @@ std::string join(const Strings& pieces, std::string_view separator) {
   return text;
 }
 
+/// `a, b and 3 more`, where `most` is 2.
+template <class Strings>
+std::string join_some(Strings pieces, size_t most) {
+  if (pieces.size() <= most) return join(pieces, ", ");
+  const size_t more = pieces.size() - most;
+  pieces.resize(most);
+  return join(pieces, ", ") + " and " + std::to_string(more) + " more";
+}
+
 /// The number that is all of `text`. An integer may be followed by its base.
 template <class Number, class... Base>
 std::optional<Number> parse_number(std::string_view text, Base... base) {

@@ -5,7 +5,10 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <array>
+
 #include "base/files.h"
+#include "base/text.h"
 
 namespace gpurota {
 
@@ -24,7 +27,7 @@ Result<Address> address_of(const std::string& path) {
   std::string reachable = path;
   if (path.size() >= sizeof address.name.sun_path) {
     address.directory = TRY(open_file(parent_of(path), O_PATH | O_DIRECTORY));
-    reachable = fmt::format("/proc/self/fd/{}/{}", address.directory.get(), path.substr(path.rfind('/') + 1));
+    reachable = fmt::format("{}/{}", descriptor_path(address.directory.get()), base_name(path));
   }
   if (reachable.size() >= sizeof address.name.sun_path) return fail("the socket name {} is too long", path);
   reachable.copy(address.name.sun_path, reachable.size());
@@ -62,6 +65,22 @@ Result<Fd> connect_unix(const std::string& path) {
   patience = {};
   ::setsockopt(fd.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
   return fd;
+}
+
+Result<SocketPair> socket_pair(int flags) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0, ends.data()) != 0)
+    return fail_errno("cannot create a socket");
+  return SocketPair{Fd(ends[0]), Fd(ends[1])};
+}
+
+Result<> send_all(int socket, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t put = ::send(socket, bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (put < 0 && errno != EINTR) return fail_errno("cannot send");
+    if (put > 0) bytes.remove_prefix(put);
+  }
+  return {};
 }
 
 Result<Credentials> peer_credentials(int socket) {

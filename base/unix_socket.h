@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/fd.h"
@@ -24,6 +25,16 @@ Result<Fd> listen_unix(const std::string& path, mode_t mode);
 
 /// A blocking connection. Fails with EAGAIN if the listener's backlog stays full for a second.
 Result<Fd> connect_unix(const std::string& path);
+
+struct SocketPair {
+  Fd ours;
+  Fd theirs;
+};
+/// Two connected ends, both close-on-exec. `flags` may be SOCK_NONBLOCK.
+Result<SocketPair> socket_pair(int flags = 0);
+
+/// Blocking; never raises SIGPIPE.
+Result<> send_all(int socket, std::string_view bytes);
 
 /// The kernel's word on who connected.
 Result<Credentials> peer_credentials(int socket);

@@ -1,15 +1,13 @@
 #include "ckpt/as_user.h"
 
-#include <fcntl.h>
 #include <grp.h>
 #include <linux/keyctl.h>
-#include <linux/openat2.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <vector>
-
-#include "base/files.h"
 
 namespace gpurota::ckpt {
 
@@ -58,17 +56,6 @@ Result<> become_user(const proto::User& user) {
     return fail_errno("cannot become uid {}", user.uid());
   }
   return {};
-}
-
-Result<Fd> open_without_links(const std::string& root, const std::string& path, int flags, mode_t mode) {
-  const Fd directory = TRY(open_file(root, O_PATH | O_DIRECTORY));
-  const open_how how{
-      .flags = static_cast<uint64_t>(flags | O_CLOEXEC), .mode = mode, .resolve = RESOLVE_NO_SYMLINKS};
-  const std::string relative = "./" + path;
-  Fd fd(static_cast<int>(::syscall(SYS_openat2, directory.get(), relative.c_str(), &how, sizeof how)));
-  if (!fd && errno == ELOOP) return Error{path + " now leads through a symbolic link", ELOOP};
-  if (!fd) return fail_errno("cannot open {}", path);
-  return fd;
 }
 
 }  // namespace gpurota::ckpt

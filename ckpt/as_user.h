@@ -2,9 +2,7 @@
 #pragma once
 
 #include <functional>
-#include <string>
 
-#include "base/fd.h"
 #include "base/result.h"
 #include "proto/job.pb.h"
 
@@ -19,8 +17,5 @@ void leave_session_keyring();
 
 /// Takes on the user's ids and groups for good.
 Result<> become_user(const proto::User& user);
-
-/// Opens `path` below the directory `root`, and fails with ELOOP if any part of it is a symbolic link.
-Result<Fd> open_without_links(const std::string& root, const std::string& path, int flags, mode_t mode = 0);
 
 }  // namespace gpurota::ckpt

@@ -6,6 +6,7 @@
 #include <cpuid.h>
 #endif
 
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace gpurota::ckpt {
@@ -21,7 +22,7 @@ constexpr std::string_view kInstructions =
 bool is_instruction_set(std::string_view flag) {
   static const std::vector<std::string_view> named = split(kInstructions, " ");
   return flag.starts_with("sse") || flag.starts_with("avx") || flag.starts_with("amx") ||
-         std::find(named.begin(), named.end(), flag) != named.end();
+         contains(named, flag);
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ Result<Fd> preload_into_criu(const proto::User& owner, bool borrow_ids, SpawnOpt
   std::string ids = fmt::format("{} {}", owner.uid(), owner.gid());
   for (const uint32_t group : owner.groups()) ids += fmt::format(" {}", group);
   if (!options.environment) options.environment.emplace();
-  set_variable(*options.environment, "LD_PRELOAD", fmt::format("/proc/self/fd/{}", slot));
+  set_variable(*options.environment, "LD_PRELOAD", descriptor_path(slot));
   set_variable(*options.environment, kOwnerVariable, ids);
   if (borrow_ids) set_variable(*options.environment, kBorrowVariable, "1");
   return library;

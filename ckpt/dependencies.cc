@@ -15,6 +15,7 @@
 #include "ckpt/files/held_files.h"
 #include "ckpt/files/mounts.h"
 #include "ckpt/files/rewind.h"
+#include "ckpt/files/safe_paths.h"
 #include "ckpt/sockets/connections.h"
 #include "ckpt/sockets/ports.h"
 

@@ -1,10 +1,8 @@
 #include "ckpt/image_audit.h"
 
 #include <sys/mman.h>
-#include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <set>
 #include <thread>
@@ -12,6 +10,7 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/unix_socket.h"
 #include "ckpt/criu.h"
 #include "ckpt/files/safe_paths.h"
 #include "ckpt/image/reader.h"
@@ -71,24 +70,17 @@ Result<> audit_in_flight(const proto::CriuFile& file, bool remade) {
 /// Runs a program with one of the image's files as its input. A socket carries it, which raises no SIGPIPE.
 Result<ProgramOutput> run_on(const image::Reader& reader, const image::Catalog::File& file,
                              SpawnOptions options) {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return fail_errno("cannot create a socket");
-  Fd input(ends[0]);
+  SocketPair ends = TRY(socket_pair());
   Result<> fed;
-  std::thread feeder([&, output = Fd(ends[1])] {
+  std::thread feeder([&, output = std::move(ends.ours)] {
     fed = reader.stream_file(file, [&](std::string_view bytes) -> Result<> {
-      while (!bytes.empty()) {
-        const ssize_t sent = ::send(output.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-        if (sent < 0 && errno != EINTR) return fail_errno("cannot pass on {}", file.name());
-        bytes.remove_prefix(std::max<ssize_t>(sent, 0));
-      }
+      if (const auto sent = send_all(output.get(), bytes); !sent) return sent.error().within(file.name());
       return {};
     });
   });
-  options.descriptors.emplace_back(STDIN_FILENO, input.get());
+  options.descriptors.emplace_back(STDIN_FILENO, ends.theirs.get());
   Result<ProgramOutput> output = run_program(std::move(options), kListingDeadline);
-  input.reset();
+  ends.theirs.reset();
   feeder.join();
   TRY(fed);
   return output;

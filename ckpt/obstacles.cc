@@ -8,8 +8,8 @@
 
 #include "base/files.h"
 #include "base/process.h"
+#include "base/ranges.h"
 #include "base/text.h"
-#include "ckpt/as_user.h"
 #include "ckpt/files/held_files.h"
 #include "ckpt/files/safe_paths.h"
 #include "ckpt/procfs.h"
@@ -158,9 +158,8 @@ std::optional<std::string> park_obstacle(const std::vector<pid_t>& pids) {
   }
   // A rank's forked children inherit those names, and are not ranks.
   const std::vector<pid_t> holders = ranks;
-  std::erase_if(ranks, [&](pid_t pid) {
-    return std::count(holders.begin(), holders.end(), read_process_stat(pid).value_or({}).parent) > 0;
-  });
+  std::erase_if(ranks,
+                [&](pid_t pid) { return contains(holders, read_process_stat(pid).value_or({}).parent); });
   const auto other =
       std::find_if(ranks.begin(), ranks.end(), [&](pid_t pid) { return pid != ranks.front(); });
   if (other == ranks.end()) return std::nullopt;

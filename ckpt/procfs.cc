@@ -1,9 +1,8 @@
 #include "ckpt/procfs.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
-
-#include <algorithm>
 
 #include "base/files.h"
 #include "base/process.h"
@@ -23,7 +22,7 @@ std::vector<int> numbers_in(const std::string& directory) {
 
 /// A process whose first thread has ended shows as a zombie while its other threads run on.
 bool has_live_thread(pid_t pid, const ProcessStat& stat) {
-  return (stat.state != 'Z' && stat.state != 'X') || numbers_in(proc_path(pid, "task")).size() > 1;
+  return (stat.state != 'Z' && stat.state != 'X') || threads_of(pid).size() > 1;
 }
 
 }  // namespace
@@ -38,6 +37,11 @@ std::optional<std::string> proc_field(const std::string& path, std::string_view 
     }
   }
   return std::nullopt;
+}
+
+Bytes proc_size(const std::string& path, std::string_view name) {
+  const std::string field = proc_field(path, name).value_or("");
+  return {parse_number<uint64_t>(field.substr(0, field.find(' '))).value_or(0) << 10};
 }
 
 std::vector<pid_t> nested_pids(pid_t pid) {
@@ -68,6 +72,8 @@ bool is_alive(pid_t pid) {
   return stat && has_live_thread(pid, *stat);
 }
 
+std::vector<pid_t> threads_of(pid_t pid) { return numbers_in(proc_path(pid, "task")); }
+
 std::vector<pid_t> process_family(pid_t root) {
   std::multimap<pid_t, pid_t> children;
   std::set<pid_t> live;
@@ -95,11 +101,17 @@ std::vector<pid_t> process_family(pid_t root) {
 std::vector<Descriptor> descriptors_of(pid_t pid) {
   std::vector<Descriptor> descriptors;
   for (const int number : numbers_in(proc_path(pid, "fd"))) {
-    if (auto target = read_link(proc_path(pid, fmt::format("fd/{}", number)))) {
+    if (auto target = read_link(descriptor_link(pid, number))) {
       descriptors.push_back({number, *std::move(target)});
     }
   }
   return descriptors;
+}
+
+std::string descriptor_link(pid_t pid, int number) { return proc_path(pid, fmt::format("fd/{}", number)); }
+
+std::optional<std::string> descriptor_field(pid_t pid, int number, std::string_view name) {
+  return proc_field(proc_path(pid, fmt::format("fdinfo/{}", number)), name);
 }
 
 std::vector<Mapping> mappings_of(pid_t pid) {

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/units.h"
+
 namespace gpurota::ckpt {
 
 /// `/proc/PID/entry`.
@@ -16,6 +18,8 @@ std::string proc_path(pid_t pid, std::string_view entry);
 
 /// The value after `name:` in text made of such lines, as in `status`, `fdinfo` and `meminfo`.
 std::optional<std::string> proc_field(const std::string& path, std::string_view name);
+/// Such a value that is given in kB. 0 if there is none.
+Bytes proc_size(const std::string& path, std::string_view name);
 
 /// Its pid here, then in each PID namespace further in.
 std::vector<pid_t> nested_pids(pid_t pid);
@@ -31,6 +35,7 @@ std::optional<uid_t> real_uid(pid_t pid);
 /// Whether it exists and is no zombie.
 bool is_alive(pid_t pid);
 
+std::vector<pid_t> threads_of(pid_t pid);
 /// `root`, its descendants and the rest of its session, without zombies.
 std::vector<pid_t> process_family(pid_t root);
 
@@ -41,6 +46,10 @@ struct Descriptor {
 };
 
 std::vector<Descriptor> descriptors_of(pid_t pid);
+/// `/proc/PID/fd/NUMBER`.
+std::string descriptor_link(pid_t pid, int number);
+/// From its `fdinfo`, such as `flags` or `mnt_id`.
+std::optional<std::string> descriptor_field(pid_t pid, int number, std::string_view name);
 
 struct Mapping {
   uint64_t start = 0;

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "base/files.h"
 #include "base/process.h"
-#include "base/text.h"
 #include "ckpt/procfs.h"
 
 namespace gpurota::ckpt {
@@ -20,9 +18,7 @@ constexpr Seconds kSettleTime{10};
 
 bool has_thread_in(pid_t pid, char state) {
   return std::ranges::any_of(
-      list_directory(proc_path(pid, "task")).value_or({}), [&](const std::string& name) {
-        return read_process_stat(parse_number<pid_t>(name).value_or(0)).value_or({}).state == state;
-      });
+      threads_of(pid), [&](pid_t thread) { return read_process_stat(thread).value_or({}).state == state; });
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/process.h"
+#include "base/unix_socket.h"
 
 namespace gpurota::proto {
 
@@ -62,15 +63,7 @@ Result<std::optional<std::string>> FrameReader::next() {
   return payload;
 }
 
-Result<> send_frame(int socket, std::string_view payload) {
-  const std::string bytes = frame(payload);
-  for (size_t sent = 0; sent < bytes.size();) {
-    const ssize_t put = ::send(socket, bytes.data() + sent, bytes.size() - sent, MSG_NOSIGNAL);
-    if (put < 0 && errno != EINTR) return fail_errno("cannot send");
-    if (put > 0) sent += put;
-  }
-  return {};
-}
+Result<> send_frame(int socket, std::string_view payload) { return send_all(socket, frame(payload)); }
 
 Result<std::string> receive_frame(int socket, std::optional<Seconds> timeout) {
   std::optional<Seconds> deadline;

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace gpurota::proto {
@@ -18,13 +19,10 @@ std::optional<std::string> lacking_features(const HostInfo& host, const ImageNee
   const auto& present = host.cpu_features();
   std::vector<std::string_view> lacking;
   for (const std::string& feature : needs.cpu_features()) {
-    if (std::find(present.begin(), present.end(), feature) == present.end()) lacking.push_back(feature);
+    if (!contains(present, feature)) lacking.push_back(feature);
   }
   if (present.empty() || lacking.empty()) return std::nullopt;
-  if (lacking.size() <= kFeaturesNamed) return join(lacking, ", ");
-  const size_t more = lacking.size() - kFeaturesNamed;
-  lacking.resize(kFeaturesNamed);
-  return fmt::format("{} and {} more", join(lacking, ", "), more);
+  return join_some(lacking, kFeaturesNamed);
 }
 
 }  // namespace

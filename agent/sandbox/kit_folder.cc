@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "base/files.h"
-#include "ckpt/as_user.h"
+#include "ckpt/files/safe_paths.h"
 #include "ckpt/procfs.h"
 
 namespace gpurota::agent {

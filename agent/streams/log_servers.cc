@@ -3,10 +3,10 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/files.h"
 #include "base/install.h"
+#include "base/unix_socket.h"
 #include "proto/framing.h"
 
 namespace gpurota::agent {
@@ -36,11 +36,7 @@ Result<Fd> LogServers::start(uint64_t job, const proto::JobSpec& spec) {
   if (own >= kServersPerOwner || servers_.size() >= kServersInAll)
     return fail("it is reading {} logs already, {} of them this user's", servers_.size(), own);
 
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0)
-    return fail_errno("cannot create a socket");
-  Fd ours(ends[0]);
-  const Fd theirs(ends[1]);
+  auto [ours, theirs] = TRY(socket_pair(SOCK_NONBLOCK));
   proto::LogSource source;
   *source.mutable_owner() = spec.owner();
   source.set_path(spec.output());
@@ -51,7 +47,7 @@ Result<Fd> LogServers::start(uint64_t job, const proto::JobSpec& spec) {
                                         .detached = true}))});
   const auto server = std::prev(servers_.end());
   server->end = loop_.on_readable(server->process.fd(), [this, server] { servers_.erase(server); });
-  return ours;
+  return std::move(ours);
 }
 
 }  // namespace gpurota::agent

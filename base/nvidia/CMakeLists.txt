@@ -1,2 +1,3 @@
-add_library(gpurota_nvidia STATIC cuda_driver.cc nvml.cc nvml_health.cc nvml_library.cc nvml_topology.cc)
+gpurota_sources(sources *.cc)
+add_library(gpurota_nvidia STATIC ${sources})
 target_link_libraries(gpurota_nvidia PUBLIC gpurota_base ${CMAKE_DL_LIBS})

@@ -3,12 +3,12 @@
 #include <dlfcn.h>
 
 #include <condition_variable>
-#include <ctime>
 #include <mutex>
 #include <thread>
 #include <utility>
 
 #include "base/nvidia/nvml_access.h"
+#include "base/threads.h"
 
 namespace gpurota::nvml {
 
@@ -56,10 +56,9 @@ Result<> within_patience(std::function<void()> work) {
   const auto errand = std::make_shared<Errand>();
   std::thread([&state, errand, work = std::move(work)] {
     work();
-    timespec cpu{};
-    ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu);
+    const Seconds cpu = thread_cpu_time();
     const std::lock_guard finished(state.mutex);
-    errand->cpu = std::chrono::seconds(cpu.tv_sec) + std::chrono::nanoseconds(cpu.tv_nsec);
+    errand->cpu = cpu;
     errand->done = true;
     if (errand->overdue) --state.overdue;
     state.changed.notify_all();

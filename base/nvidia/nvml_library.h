@@ -1,4 +1,4 @@
-// Behind nvml.h and nvml_health.h: the one initialisation of NVML that a process has, and the way into it.
+// Behind the other NVML headers: the one initialisation that a process has, and the way into it.
 #pragma once
 
 #include <functional>

@@ -7,6 +7,7 @@
 #include <map>
 #include <span>
 
+#include "base/hex.h"
 #include "base/nvidia/nvml_library.h"
 
 namespace gpurota {
@@ -46,9 +47,7 @@ std::string domain_of(const Api& api, nvmlDevice_t device) {
   const std::span<const unsigned char> id(fabric.clusterUuid);
   // Switches that serve one host alone complete with no UUID.
   if (std::all_of(id.begin(), id.end(), [](unsigned char byte) { return byte == 0; })) return "";
-  const auto part = [&](size_t from, size_t size) {
-    return fmt::format("{:02x}", fmt::join(id.subspan(from, size), ""));
-  };
+  const auto part = [&](size_t from, size_t size) { return hex(id.subspan(from, size)); };
   return fmt::format("{}-{}-{}-{}-{}.{}", part(0, 4), part(4, 2), part(6, 2), part(8, 2), part(10, 6),
                      fabric.cliqueId);
 }

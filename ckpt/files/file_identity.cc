@@ -1,5 +1,4 @@
 #include "ckpt/files/file_identity.h"
-#include "base/hex.h"
 
 #include <elf.h>
 #include <unistd.h>
@@ -10,6 +9,8 @@
 #include <memory>
 #include <optional>
 #include <string_view>
+
+#include "base/hex.h"
 
 namespace gpurota::ckpt {
 

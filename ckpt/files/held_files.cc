@@ -23,8 +23,6 @@ bool same_file(const struct stat& a, const struct stat& b) {
   return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
-std::string descriptor_link(pid_t pid, int number) { return proc_path(pid, fmt::format("fd/{}", number)); }
-
 std::string mapping_link(pid_t pid, const Mapping& mapping) {
   return proc_path(pid, fmt::format("map_files/{:x}-{:x}", mapping.start, mapping.end));
 }
@@ -67,8 +65,7 @@ std::optional<OpenFile> examine(pid_t pid, const std::string& link) {
 
 /// CRIU lets a file change length only if it is open for appending and nothing else.
 bool only_appends(pid_t pid, int number) {
-  const std::string field =
-      proc_field(proc_path(pid, fmt::format("fdinfo/{}", number)), "flags").value_or("");
+  const std::string field = descriptor_field(pid, number, "flags").value_or("");
   const int flags = parse_number<int>(field, 8).value_or(0);
   return (flags & O_ACCMODE) == O_WRONLY && (flags & O_APPEND) != 0;
 }
@@ -112,9 +109,7 @@ std::string link_to(pid_t pid, const std::vector<Mapping>& mappings, const proto
 std::vector<OpenFile> open_files(pid_t init, const std::vector<pid_t>& pids) {
   std::vector<OpenFile> files;
   for (const pid_t pid : pids) add_open_files(pid, files);
-  const auto mount_of = [](pid_t pid, int number) {
-    return proc_field(proc_path(pid, fmt::format("fdinfo/{}", number)), "mnt_id");
-  };
+  const auto mount_of = [](pid_t pid, int number) { return descriptor_field(pid, number, "mnt_id"); };
   // CRIU knows a handed file by its mount too: the same log opened by its path is an ordinary file.
   for (const int handed : {kLogDescriptor, kStatusDescriptor}) {
     struct stat status {};
@@ -139,7 +134,7 @@ Result<struct stat> reach_held_file(const std::string& root, const proto::HeldFi
   const Fd fd = TRY(open_without_links(root, file.path(), O_PATH));
   struct stat status {};
   if (::fstat(fd.get(), &status) != 0) return fail_errno("cannot examine {}", file.path());
-  const std::string link = fmt::format("/proc/self/fd/{}", fd.get());
+  const std::string link = descriptor_path(fd.get());
   if (status.st_uid != ::geteuid() &&
       ::faccessat(AT_FDCWD, link.c_str(), static_cast<int>(file.access()), AT_EACCESS) != 0) {
     return fail_errno("its owner can no longer open {}", file.path());
@@ -163,7 +158,7 @@ Result<> verify_restored_files(const proto::ImageManifest& manifest, const proto
   const Fd root = TRY(open_file(proc_path(init, "root"), O_PATH | O_DIRECTORY));
   return as_user(owner, [&]() -> Result<> {
     for (const OpenFile& open : held) {
-      const struct stat status = TRY(reach_held_file(fmt::format("/proc/self/fd/{}", root.get()), open.file));
+      const struct stat status = TRY(reach_held_file(descriptor_path(root.get()), open.file));
       if (!same_file(status, open.status)) {
         return fail("{} was replaced while the job was being restored", open.file.path());
       }

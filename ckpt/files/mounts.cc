@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/files.h"
-#include "ckpt/as_user.h"
+#include "base/text.h"
 #include "ckpt/files/safe_paths.h"
 #include "ckpt/procfs.h"
 
@@ -68,7 +68,7 @@ bool is_the_jobs_own(const Mount& mount) {
 void try_to_unmount(const Mount& mount) {
   const auto directory = open_without_links("/", parent_of(mount.path), O_PATH | O_DIRECTORY);
   if (directory && ::fchdir(directory->get()) == 0)
-    ::umount2(mount.path.substr(mount.path.rfind('/') + 1).c_str(), UMOUNT_NOFOLLOW);
+    ::umount2(std::string(base_name(mount.path)).c_str(), UMOUNT_NOFOLLOW);
 }
 
 }  // namespace

@@ -5,13 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 
 #include "base/files.h"
 #include "base/text.h"
-#include "ckpt/as_user.h"
 #include "ckpt/files/file_identity.h"
+#include "ckpt/files/safe_paths.h"
 
 namespace gpurota::ckpt {
 
@@ -79,9 +78,7 @@ std::vector<std::string> checkpoint_notes(const proto::ImageManifest& manifest, 
   std::vector<std::string> paths;
   for (const proto::WrittenFile& file : manifest.dependencies().written()) paths.push_back(file.path());
   if (paths.empty()) return {};
-  const size_t more = paths.size() - std::min(paths.size(), kFilesNamed);
-  paths.resize(paths.size() - more);
-  const std::string named = join(paths, ", ") + (more > 0 ? fmt::format(" and {} more", more) : "");
+  const std::string named = join_some(paths, kFilesNamed);
   if (rewind_files) {
     return {fmt::format(
         "it has {} open for writing: before it goes on from this checkpoint, a file that has grown "
@@ -101,7 +98,7 @@ Result<> check_rewind(const proto::WrittenFile& file) {
 
 Result<std::string> rewind_file(const proto::WrittenFile& file) {
   const std::string& path = file.path();
-  const std::string name = path.substr(path.rfind('/') + 1);
+  const std::string name(base_name(path));
   const Fd grown = TRY(open_grown(file));
   const Fd directory = TRY(open_without_links("/", parent_of(path), O_RDONLY | O_DIRECTORY));
   struct stat before {};

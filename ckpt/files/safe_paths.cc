@@ -1,6 +1,9 @@
 #include "ckpt/files/safe_paths.h"
 
+#include <fcntl.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "base/files.h"
 
@@ -35,6 +38,17 @@ bool is_fixed(const std::string& directory) {
   const bool shut = (parent.st_mode & (S_IWGRP | S_IWOTH)) == 0;
   const bool sticky = (parent.st_mode & S_ISVTX) != 0 && self.st_uid == 0;
   return S_ISDIR(self.st_mode) && parent.st_uid == 0 && (shut || sticky) && is_fixed(above);
+}
+
+Result<Fd> open_without_links(const std::string& root, const std::string& path, int flags, mode_t mode) {
+  const Fd directory = TRY(open_file(root, O_PATH | O_DIRECTORY));
+  const open_how how{
+      .flags = static_cast<uint64_t>(flags | O_CLOEXEC), .mode = mode, .resolve = RESOLVE_NO_SYMLINKS};
+  const std::string relative = "./" + path;
+  Fd fd(static_cast<int>(::syscall(SYS_openat2, directory.get(), relative.c_str(), &how, sizeof how)));
+  if (!fd && errno == ELOOP) return Error{path + " now leads through a symbolic link", ELOOP};
+  if (!fd) return fail_errno("cannot open {}", path);
+  return fd;
 }
 
 }  // namespace gpurota::ckpt

@@ -1,8 +1,13 @@
 // Which paths root may act on for a job, without its owner being able to lead it somewhere else.
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <string_view>
+
+#include "base/fd.h"
+#include "base/result.h"
 
 namespace gpurota::ckpt {
 
@@ -23,5 +28,8 @@ bool is_plain(std::string_view path);
 
 /// Whether only root can change what `directory` refers to.
 bool is_fixed(const std::string& directory);
+
+/// Opens `path` below the directory `root`, and fails with ELOOP if any part of it is a symbolic link.
+Result<Fd> open_without_links(const std::string& root, const std::string& path, int flags, mode_t mode = 0);
 
 }  // namespace gpurota::ckpt

@@ -1,13 +1,11 @@
 #include "ckpt/parking/driver_helpers.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
-#include <array>
 #include <csignal>
 
 #include "base/install.h"
 #include "base/nvidia/cuda_abi.h"
+#include "base/unix_socket.h"
 #include "proto/framing.h"
 
 namespace gpurota::ckpt {
@@ -55,12 +53,7 @@ Result<DriverHelpers::Helper> DriverHelpers::take() {
     return helper;
   }
   lock.unlock();
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return fail_errno("cannot create a socket for the driver helper");
-  }
-  Fd ours(ends[0]);
-  Fd theirs(ends[1]);
+  auto [ours, theirs] = TRY(socket_pair());
   // Detached, because one that is stuck in the kernel could never be reaped.
   Process process = TRY(spawn({.argv = {installed_path("bin/gpurota-driver-helper")},
                                .descriptors = {{STDIN_FILENO, theirs.get()}},

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <map>
 
+#include "base/ranges.h"
+
 namespace gpurota::ckpt {
 
 namespace {
 
 std::vector<std::string> without(std::vector<std::string> gpus, const std::vector<std::string>& others) {
-  std::erase_if(gpus,
-                [&](const std::string& gpu) { return std::count(others.begin(), others.end(), gpu) > 0; });
+  std::erase_if(gpus, [&](const std::string& gpu) { return contains(others, gpu); });
   return gpus;
 }
 

@@ -1,22 +1,12 @@
 #include "ckpt/parking/host_memory.h"
 
-#include "base/text.h"
 #include "ckpt/procfs.h"
 
 namespace gpurota::ckpt {
 
-namespace {
+Bytes HostMemory::total() { return proc_size("/proc/meminfo", "MemTotal"); }
 
-Bytes meminfo(std::string_view name) {
-  const std::string field = proc_field("/proc/meminfo", name).value_or("");
-  return {parse_number<uint64_t>(field.substr(0, field.find(' '))).value_or(0) * 1024};
-}
-
-}  // namespace
-
-Bytes HostMemory::total() { return meminfo("MemTotal"); }
-
-Bytes HostMemory::available() { return meminfo("MemAvailable"); }
+Bytes HostMemory::available() { return proc_size("/proc/meminfo", "MemAvailable"); }
 
 Result<HostMemory::Reservation> HostMemory::reserve(Bytes bytes) {
   const std::lock_guard lock(mutex_);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "ckpt/procfs.h"
 
 namespace gpurota::ckpt {
@@ -16,8 +17,6 @@ constexpr int kMostRounds = 3;
 constexpr Seconds kSettleTime{2};
 /// Rebuilding contexts can take more memory than they ended up with: this part of the GPU is kept for that.
 constexpr uint64_t kContextRoomDivisor = 50;
-
-bool contains(const auto& pids, pid_t pid) { return std::find(pids.begin(), pids.end(), pid) != pids.end(); }
 
 /// Notes what `pids` have on each GPU, and returns how much of that has yet to leave.
 Result<Bytes> measure(const Nvml& nvml, const std::vector<pid_t>& pids, proto::ParkedState& state) {

@@ -7,9 +7,7 @@
 #include <csignal>
 #include <set>
 
-#include "base/files.h"
 #include "base/process.h"
-#include "base/text.h"
 #include "ckpt/procfs.h"
 
 namespace gpurota::ckpt {
@@ -21,8 +19,7 @@ constexpr std::chrono::milliseconds kLookAgain{20};
 void seize_stopped(const JobProcesses& job, std::set<pid_t>& traced) {
   for (const pid_t pid : job.pids()) {
     if (read_process_stat(pid).value_or({}).state != 'T' || !maps_driver(pid)) continue;
-    for (const std::string& name : list_directory(proc_path(pid, "task")).value_or({})) {
-      const pid_t thread = parse_number<pid_t>(name).value_or(0);
+    for (const pid_t thread : threads_of(pid)) {
       if (::ptrace(PTRACE_SEIZE, thread, nullptr, nullptr) == 0) traced.insert(thread);
     }
   }

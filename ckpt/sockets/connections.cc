@@ -131,11 +131,8 @@ class Saver {
       return {};
     }
     const Fd queue = TRY(listener.borrow());
-    tcp_info info{};
-    socklen_t size = sizeof info;
-    ::getsockopt(queue.get(), IPPROTO_TCP, TCP_INFO, &info, &size);
     // For a listener, this is the length of its queue.
-    if (info.tcpi_unacked != callers.size()) {
+    if (tcp_info_of(queue.get()).tcpi_unacked != callers.size()) {
       return fail("{} has yet to accept connections from both inside and outside the job on port {}",
                   describe_process(listener.pid), listener.local.port);
     }

@@ -135,6 +135,13 @@ bool set_socket_option(int socket, int level, int name, int value) {
   return ::setsockopt(socket, level, name, &value, sizeof value) == 0;
 }
 
+tcp_info tcp_info_of(int socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return info;
+}
+
 Endpoint local_endpoint(int socket) {
   SocketAddress address{};
   socklen_t size = sizeof address;
@@ -183,15 +190,12 @@ Result<std::vector<InetSocket>> inet_sockets(const std::vector<pid_t>& pids) {
           socket_option(fd, SOL_SOCKET, SO_TYPE) == SOCK_RAW) {
         continue;
       }
-      tcp_info info{};
-      socklen_t size = sizeof info;
-      ::getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size);
       sockets.push_back({.pid = pid,
                          .number = number,
                          .datagram = protocol == IPPROTO_UDP,
                          .ipv6 = family == AF_INET6,
                          .ipv6_only = socket_option(fd, IPPROTO_IPV6, IPV6_V6ONLY) != 0,
-                         .state = info.tcpi_state,
+                         .state = tcp_info_of(fd).tcpi_state,
                          .local = local_endpoint(fd),
                          .peer = peer_endpoint(fd)});
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/types.h>
 
@@ -39,6 +40,8 @@ struct Endpoint {
 /// 0 if the socket has no such option.
 int socket_option(int socket, int level, int name);
 bool set_socket_option(int socket, int level, int name, int value);
+/// All zeros if it is no TCP socket.
+tcp_info tcp_info_of(int socket);
 
 Endpoint local_endpoint(int socket);
 /// Also while it connects, and after it has been closed by its peer.

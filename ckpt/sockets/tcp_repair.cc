@@ -77,13 +77,6 @@ size_t queued(int socket, unsigned long which) {
   return ::ioctl(socket, which, &bytes) == 0 ? bytes : 0;
 }
 
-int state_of(int socket) {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  ::getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
-  return info.tcpi_state;
-}
-
 Result<std::string> peek(int socket, size_t most) {
   std::string data(most, '\0');
   const ssize_t size = ::recv(socket, data.data(), data.size(), MSG_PEEK | MSG_DONTWAIT);
@@ -166,12 +159,12 @@ Result<std::string> peek_in_flight(int writer, int reader) {
 }
 
 bool has_finished(int socket) {
-  const int state = state_of(socket);
+  const int state = tcp_info_of(socket).tcpi_state;
   return state != TCP_ESTABLISHED && state != TCP_CLOSE_WAIT;
 }
 
 bool peer_has_finished(int socket) {
-  const int state = state_of(socket);
+  const int state = tcp_info_of(socket).tcpi_state;
   return state == TCP_CLOSE_WAIT || state == TCP_LAST_ACK || state == TCP_CLOSING || state == TCP_CLOSE;
 }
 

@@ -53,12 +53,7 @@ class Folder {
   int depth_;
 };
 
-/// Reads exactly `size` bytes and returns their SHA-256. Unless `to` is -1, they are written there durably.
-Result<std::string> pour(int from, Bytes size, int to, Transfer& transfer);
-
-std::string sha256(std::string_view data);
-
-/// 32 hexadecimal digits.
+/// For a draft, which no other host must name alike: 32 hexadecimal digits.
 Result<std::string> random_name();
 
 }  // namespace gpurota::ckpt::tiers

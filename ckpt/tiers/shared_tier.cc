@@ -8,7 +8,9 @@
 
 #include "base/text.h"
 #include "ckpt/image/image.h"
+#include "ckpt/tiers/digest.h"
 #include "proto/shared_image.pb.h"
+#include "proto/stored.h"
 
 namespace gpurota::ckpt::tiers {
 
@@ -49,10 +51,7 @@ Result<std::string> read_id(const Folder& top) {
   const std::string text = TRY(top.read_whole(kIdFile, kLargestId));
   const auto words = split(text, " \n");
   const auto version = words.size() >= 2 && words[0] == kHeading ? parse_number<uint32_t>(words[1]) : 0;
-  if (version > kVersion) {
-    return fail("{} has format {}, from a later release; this one reads up to {}", top.path(), *version,
-                kVersion);
-  }
+  TRY(proto::check_format(top.path(), version.value_or(0), kVersion));
   if (version != kVersion || words.size() != 3)
     return fail("{}/{} was not written by gpurota", top.path(), kIdFile);
   return std::string(words[2]);
@@ -78,10 +77,7 @@ Result<OpenImage> open_image(const Folder& job, const SharedRef& image) {
   proto::SharedImage& index = opened.index;
   if (image.digest.empty() || sha256(text) != image.digest || !index.ParseFromString(text))
     return mismatch(opened.folder, kIndexFile);
-  if (index.version() > kVersion) {
-    return fail("{} has format {}, from a later release; this one reads up to {}", opened.folder.path(),
-                index.version(), kVersion);
-  }
+  TRY(proto::check_format(opened.folder.path(), index.version(), kVersion));
   const auto plain = [](const proto::SharedFile& file) { return is_plain_name(file.name()); };
   if (index.job() != image.job || index.number() != image.number ||
       !std::all_of(index.files().begin(), index.files().end(), plain)) {

@@ -5,7 +5,6 @@
 #include <prometheus/text_serializer.h>
 
 #include "base/printable.h"
-#include "base/text.h"
 
 namespace gpurota::metrics {
 
@@ -27,10 +26,6 @@ size_t declare(Families& families, std::string_view name, std::string_view help,
 }
 
 }  // namespace
-
-std::string word_of(std::string_view enumerator) {
-  return enumerator.empty() ? "unknown" : lower_case(enumerator.substr(enumerator.find('_') + 1));
-}
 
 Durations::Durations(const std::vector<double>& bounds)
     : histogram_(std::make_unique<prometheus::Histogram>(bounds)) {}

@@ -21,9 +21,6 @@ namespace gpurota::metrics {
 /// A value may hold any bytes.
 using Labels = std::vector<std::pair<std::string_view, std::string>>;
 
-/// `park` for `STEP_PARK`.
-std::string word_of(std::string_view enumerator);
-
 /// A histogram of times.
 class Durations {
  public:

@@ -6,13 +6,13 @@
 #include <openssl/err.h>
 #include <sys/eventfd.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <string_view>
 #include <thread>
 #include <vector>
 
+#include "base/ranges.h"
 #include "proto/net/openssl.h"
 
 namespace gpurota::net {
@@ -91,7 +91,7 @@ int choose_protocol(SSL* /*ssl*/, const unsigned char** chosen, unsigned char* l
   for (std::string_view rest(reinterpret_cast<const char*>(offered), offered_length); !rest.empty();) {
     const std::string_view offer = rest.substr(0, 1 + size_t{*bytes_of(rest)});
     rest.remove_prefix(offer.size());
-    if (std::find(kProtocols.begin(), kProtocols.end(), offer) == kProtocols.end()) continue;
+    if (!contains(kProtocols, offer)) continue;
     *chosen = bytes_of(offer) + 1;
     *length = *bytes_of(offer);
     return SSL_TLSEXT_ERR_OK;

@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 
-#include "ckpt/as_user.h"
 #include "ckpt/criu.h"
+#include "ckpt/files/safe_paths.h"
 #include "ckpt/parking/gpu_pairs.h"
 #include "ckpt/parking/host_memory.h"
 #include "tests/support/testing.h"
@@ -27,6 +27,16 @@ TEST(GpuPairs, LeaveAKeptGpuWhereItIs) {
             (GpuPairs{{"a", "c"}, {"b", "b"}, {"c", "a"}, {"d", "d"}}));
 }
 
+TEST(GpuPairs, AcrossHostsNameEveryOldGpuOnceAndOnlyNewOnesAsTargets) {
+  const std::vector<std::string> old_host{"a", "b", "c"};
+  const std::vector<std::string> new_host{"x", "y", "z"};
+  EXPECT_EQ(ckpt::pair_across_hosts({"b"}, {"x"}, old_host, new_host, PairForm::kVisible),
+            (GpuPairs{{"b", "x"}}));
+  EXPECT_EQ(ckpt::pair_across_hosts({"b"}, {"x"}, old_host, new_host, PairForm::kPermutation),
+            (GpuPairs{{"a", "y"}, {"b", "x"}, {"c", "z"}}));
+  EXPECT_TRUE(ckpt::pair_across_hosts({"b"}, {"b"}, old_host, old_host, PairForm::kPermutation).empty());
+}
+
 TEST(HostMemory, IsNotPromisedTwice) {
   ckpt::HostMemory memory({});
   Bytes most = ckpt::HostMemory::total();
@@ -46,6 +56,15 @@ TEST(OpenWithoutLinks, RefusesALinkAnywhereInThePath) {
   ASSERT_EQ(::symlink("real", (root.path() + "/link").c_str()), 0);
   EXPECT_TRUE(ckpt::open_without_links(root.path(), "/real/file", O_RDONLY));
   EXPECT_EQ(ckpt::open_without_links(root.path(), "/link/file", O_RDONLY).error().os_code, ELOOP);
+}
+
+TEST(OpenersRights, AreKeptByWhatIsWrittenInSysOrToJoinACgroup) {
+  for (const char* path : {"/sys/kernel/knob", "/mnt/groups/a/cgroup.procs", "/mnt/groups/cgroup.threads"}) {
+    EXPECT_TRUE(ckpt::keeps_openers_rights(path, true)) << path;
+    EXPECT_FALSE(ckpt::keeps_openers_rights(path, false)) << path;
+  }
+  for (const char* path : {"/system/knob", "/home/ann/sys/knob", "/home/ann/my-cgroup.procs"})
+    EXPECT_FALSE(ckpt::keeps_openers_rights(path, true)) << path;
 }
 
 TEST(FindCriu, TakesOnlyVersionsThatWork) {

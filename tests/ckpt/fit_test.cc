@@ -35,6 +35,8 @@ TEST(Fit, AnImageFitsItsOwnHostAndOneWithMoreFeatures) {
 TEST(Fit, EachMismatchIsNamed) {
   const proto::ImageNeeds needs = proto::needs_on(host(), "GPU-1");
   EXPECT_EQ(misfit(host("sse2"), needs), "its image needs a CPU with avx, avx2, which host1 lacks");
+  EXPECT_EQ(misfit(host("sse2"), proto::needs_on(host("abm adx aes avx avx2 fma"), "")),
+            "its image needs a CPU with abm, adx, aes, avx and 2 more, which host1 lacks");
   proto::HostInfo other = host();
   other.set_cpu_state_bytes(2696);
   EXPECT_EQ(misfit(other, needs),

@@ -7,7 +7,6 @@
 
 #include "base/process.h"
 #include "ckpt/image/image.h"
-#include "ckpt/parking/gpu_pairs.h"
 #include "tests/support/testing.h"
 
 namespace gpurota::test {
@@ -175,18 +174,6 @@ TEST(Watchdog, LeavesStuckWorkBehindAndStartsNoMoreThanAFew) {
   server.set_value();
   EXPECT_TRUE(
       wait_until([&] { return bool(watchdog.run(std::make_shared<Transfer>(), hang)); }, Seconds(60)));
-}
-
-TEST(GpuPairs, AcrossHostsNameEveryOldGpuOnceAndOnlyNewOnesAsTargets) {
-  using ckpt::GpuPairs;
-  using ckpt::PairForm;
-  const std::vector<std::string> old_host{"a", "b", "c"};
-  const std::vector<std::string> new_host{"x", "y", "z"};
-  EXPECT_EQ(ckpt::pair_across_hosts({"b"}, {"x"}, old_host, new_host, PairForm::kVisible),
-            (GpuPairs{{"b", "x"}}));
-  EXPECT_EQ(ckpt::pair_across_hosts({"b"}, {"x"}, old_host, new_host, PairForm::kPermutation),
-            (GpuPairs{{"a", "y"}, {"b", "x"}, {"c", "z"}}));
-  EXPECT_TRUE(ckpt::pair_across_hosts({"b"}, {"b"}, old_host, old_host, PairForm::kPermutation).empty());
 }
 
 }  // namespace

@@ -1,7 +1,4 @@
-#include <sys/socket.h>
-
-#include <array>
-
+#include "base/unix_socket.h"
 #include "proto/connection.h"
 #include "proto/job_directory.pb.h"
 #include "proto/stored.h"
@@ -9,12 +6,6 @@
 
 namespace gpurota::test {
 namespace {
-
-std::pair<Fd, Fd> socket_pair() {
-  std::array<int, 2> ends{};
-  ::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data());
-  return {Fd(ends[0]), Fd(ends[1])};
-}
 
 TEST(Framing, DoesNotDependOnHowTheBytesArrive) {
   proto::FrameReader reader;
@@ -34,7 +25,7 @@ TEST(Framing, RefusesAnOversizedFrameBeforeItArrives) {
 
 TEST(Connection, CarriesAMessageLargerThanTheSocketsBuffer) {
   EventLoop loop;
-  auto [near, far] = socket_pair();
+  auto [near, far] = must(socket_pair());
   const std::string large(size_t{4} << 20, 'x');
   std::string received;
   const auto stop = [&](const Error& /*why*/) { loop.stop(); };
@@ -52,7 +43,7 @@ TEST(Connection, CarriesAMessageLargerThanTheSocketsBuffer) {
 
 TEST(Connection, DropsAPeerThatDoesNotRead) {
   EventLoop loop;
-  auto [near, far] = socket_pair();
+  auto [near, far] = must(socket_pair());
   std::string why;
   const auto sender = proto::Connection::start(loop, std::move(near), {nullptr, [&](const Error& error) {
                                                                          why = error.message;
@@ -65,7 +56,7 @@ TEST(Connection, DropsAPeerThatDoesNotRead) {
 
 TEST(Connection, DeliversNothingAfterAHandlerHasDroppedIt) {
   EventLoop loop;
-  auto [near, far] = socket_pair();
+  auto [near, far] = must(socket_pair());
   must(write_all(far.get(), proto::frame("one") + proto::frame("two")));
   int frames = 0;
   std::shared_ptr<proto::Connection> connection;

@@ -9,8 +9,9 @@
 #include "agent/slicing/slicer.h"
 #include "base/files.h"
 #include "base/process.h"
-#include "ckpt/as_user.h"
+#include "base/text.h"
 #include "ckpt/cpu.h"
+#include "ckpt/files/safe_paths.h"
 #include "ckpt/obstacles.h"
 #include "tests/simulation/world/world.h"
 
@@ -128,7 +129,7 @@ Result<> set_frozen(const std::string& path, bool frozen) {
   const auto cgroup = here().cgroups.find(path);
   if (cgroup == here().cgroups.end()) return Error{"there is no cgroup " + path, ENOENT};
   if (std::exchange(cgroup->second.frozen, frozen) != frozen) {
-    simulation::trace("{} is {}", path.substr(path.rfind('/') + 1), frozen ? "frozen" : "thawed");
+    simulation::trace("{} is {}", base_name(path), frozen ? "frozen" : "thawed");
     here().settle(path);
   }
   here().act();
