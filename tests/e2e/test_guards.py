@@ -142,6 +142,61 @@ def test_a_file_that_keeps_its_openers_rights_is_not_reopened_by_root(cluster):
     cluster.suspend(python_job(cluster, "held = open('/proc/self/status')"), "stored")
 
 
+OPENS_ITS_CGROUP = """
+while not os.path.exists("cgroup"): time.sleep(0.05)
+held = open("cgroup/cgroup.procs", "wb")
+print("opened", flush=True)
+time.sleep(3600)
+"""
+
+
+def test_a_job_that_can_write_to_a_cgroup_is_not_stored(cluster):
+    """The file is given to the user, as systemd does when it delegates."""
+    cluster.require("store")
+    job = python_job(cluster, "", OPENS_ITS_CGROUP)
+    init = str(init_of(cluster, job))
+    lists = (path for top in cluster.cgroups() for path in top.rglob("cgroup.procs"))
+    (members,) = (path for path in lists if init in path.read_text().split())
+    os.chown(members, USER, USER)
+    (cluster.work / "cgroup").symlink_to(members.parent)
+    cluster.wait_for_log(job, "opened")
+    refusal = cluster.suspend(job, "stored", expect=2).stderr
+    assert f"{members} open, which would come back with root's rights" in refusal
+
+
+# A namespace's file is of a kind that is dropped before a dump. Two of the three are then covered, so that
+# their listed paths lead through links, as they would after a rename between the listing and the unmount.
+MISLEADING_MOUNTS = """
+cd "$HOME"
+mkdir -p covered/way kept/first kept/second
+mount -t ramfs none kept/first
+mount -t ramfs none kept/second
+for file in dropped covered/way/first covered/second
+do touch $file; mount --bind /proc/self/ns/uts $file; done
+mount -t ramfs none covered
+ln -s ../kept covered/way
+ln -s ../kept/second covered/second
+"""
+
+
+def test_no_link_leads_the_dropping_of_a_mount_to_another(make_cluster):
+    cluster = make_cluster(start=False)
+    up = [cluster.programs.gpurota, "up", "--dir", cluster.dir, "--simulated", "--detach"]
+    cluster.execute("unshare", "--mount", *up)
+    cluster.require("store")
+    cluster.execute("nsenter", "--mount", "--target", cluster.pid("host0"), "sh", "-ec", MISLEADING_MOUNTS)
+    job = python_job(cluster, "")
+    table = Path(f"/proc/{init_of(cluster, job)}/mounts")
+
+    def mounted():
+        return {name for name in ("dropped", "kept/first", "kept/second") if f"/{name} " in table.read_text()}
+
+    assert mounted() == {"dropped", "kept/first", "kept/second"}
+    # Whether CRIU can dump what is left does not matter, and the job runs on either way.
+    cluster.gpurota("checkpoint", job, expect=None)
+    assert mounted() == {"kept/first", "kept/second"}
+
+
 SENDS = """
 a, b = socket.socketpair(type=socket.SOCK_DGRAM)
 a.send(b"x" * 99)
@@ -239,3 +294,24 @@ def test_root_maintains_a_ledger_with_none_of_its_own_groups(cluster):
     command = ["gpurota-leader", "--state-dir", state, "--backup", backup]
     assert "Permission denied" in cluster.execute(*command, extra_groups=[OTHER_USER], expect=2).stderr
     assert not backup.exists()
+
+
+@pytest.mark.parametrize(
+    "lacking, group, roots_groups",
+    [("setuid", USER, []), ("setgid", USER, []), ("setgid", 0, [OTHER_USER])],
+    ids=["uid", "gid", "groups"],
+)
+def test_root_leaves_a_ledger_alone_if_it_cannot_become_its_owner(cluster, lacking, group, roots_groups):
+    state, backup = cluster.root / "state", cluster.root / "backup"
+    state.mkdir()
+    ledger = state / "ledger.sqlite"
+    cluster.execute("gpurota-leader", "--state-dir", cluster.dir / "leader", "--backup", ledger)
+    for path in (state, ledger):
+        os.chown(path, USER, group)
+    command = ["gpurota-leader", "--state-dir", state, "--backup", backup]
+    without = ["setpriv", f"--bounding-set=-{lacking}", f"--inh-caps=-{lacking}"]
+    refusal = cluster.execute(*without, *command, extra_groups=roots_groups, expect=2).stderr
+    assert f"cannot act as the owner of {state}" in refusal
+    assert not backup.exists()
+    cluster.execute(*command, extra_groups=roots_groups)
+    assert backup.exists()
