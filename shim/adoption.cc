@@ -89,7 +89,7 @@ bool await_verdict(int agent) {
   return false;
 }
 
-void ask_agent() {
+void ask_for_adoption() {
   sockaddr_un address{};
   int agent = find_agent(address) ? connect_to_agent(address) : -1;
   if (agent < 0) return;
@@ -125,7 +125,7 @@ bool may_be_gated() {
 }
 
 bool seek_adoption() {
-  if (control_page_path() == nullptr) pthread_once(&asked, ask_agent);
+  if (control_page_path() == nullptr) pthread_once(&asked, ask_for_adoption);
   return !refused;
 }
 

@@ -6,8 +6,8 @@
 #include "shim/adoption.h"
 #include "shim/architecture.h"
 #include "shim/loader.h"
+#include "shim/page.h"
 #include "shim/settings.h"
-#include "shim/watcher.h"
 
 namespace gpurota::shim {
 

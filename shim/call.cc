@@ -7,6 +7,7 @@
 #include "shim/process.h"
 #include "shim/settings.h"
 #include "shim/slot.h"
+#include "shim/watcher.h"
 
 namespace gpurota::shim {
 

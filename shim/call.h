@@ -5,8 +5,8 @@
 
 #include "shim/architecture.h"
 #include "shim/binding.h"
+#include "shim/page.h"
 #include "shim/threads.h"
-#include "shim/watcher.h"
 
 namespace gpurota::shim {
 

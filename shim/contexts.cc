@@ -2,10 +2,7 @@
 
 #include <atomic>
 
-#include "shim/ledger.h"
-#include "shim/memory.h"
 #include "shim/pacing.h"
-#include "shim/slot.h"
 #include "shim/support.h"
 
 namespace gpurota::shim {
@@ -156,10 +153,6 @@ void thread_ends() { capture_ended(per_thread_stream()); }
 void forget_contexts_after_fork() {
   state = State{};
   capturing = false;
-  forget_pacing_after_fork();
-  forget_memory_after_fork();
-  forget_ledger_after_fork();
-  forget_slot_after_fork();
 }
 
 }  // namespace gpurota::shim

@@ -36,7 +36,6 @@ void capture_may_have_ended(cuda::CUstream stream);
 /// The calling thread's own stream goes with it.
 void thread_ends();
 
-/// And all that was kept about them: their work and their memory.
 void forget_contexts_after_fork();
 
 }  // namespace gpurota::shim

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "shim/blocks.h"
 #include "shim/contexts.h"
-#include "shim/ledger.h"
+#include "shim/page.h"
 #include "shim/settings.h"
 #include "shim/support.h"
-#include "shim/watcher.h"
+#include "shim/tally.h"
 
 namespace gpurota::shim {
 namespace {
@@ -21,29 +22,8 @@ constexpr uint64_t kSmallUnit = 4096;
 constexpr uint64_t kPitchUnit = 512;
 constexpr uint64_t kTooMuch = uint64_t{1} << 60;
 
-/// GPU memory that lasts until nothing refers to it.
-struct Block {
-  CUdevice device;
-  uint64_t bytes;
-  /// For a plain allocation, which ends with its context.
-  CUcontext context;
-  int references;
-};
-
-/// An address or a handle.
-struct Reference {
-  uint64_t key;
-  Block* block;
-};
-
-/// In order of their keys.
-using References = List<Reference>;
-
 struct State {
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-  References plain;
-  References handles;
-  References mappings;
   CUcontext primaries[control::kMostGpus]{};
 };
 
@@ -53,24 +33,6 @@ uint64_t round_up(uint64_t size, uint64_t unit) {
   return (std::min(size, kTooMuch) + unit - 1) / unit * unit;
 }
 uint64_t footprint(uint64_t size) { return round_up(size, size > kPage / 2 ? kPage : kSmallUnit); }
-
-Reference* first_from(References& list, uint64_t key) {
-  return std::partition_point(list.begin(), list.end(),
-                              [&](const Reference& entry) { return entry.key < key; });
-}
-
-void refer(References& list, uint64_t key, Block* block) {
-  if (list.insert(first_from(list, key), {key, block})) ++block->references;
-}
-
-void keep(References& list, uint64_t key, const Block& block) {
-  auto* kept = static_cast<Block*>(malloc(sizeof(Block)));
-  if (kept == nullptr) return;
-  *kept = block;
-  const Locked locked(state.mutex);
-  refer(list, key, kept);
-  if (kept->references == 0) free(kept);
-}
 
 int refuse() {
   static std::atomic<bool> said{false};
@@ -85,19 +47,19 @@ class MemoryCall {
   [[nodiscard]] int make() const { return invoke(function_, arguments_); }
 
   /// For a call that leaves an address or a handle where its first argument points.
-  int allocate(References& list, const Block& block) const {
+  int allocate(Key key, const Block& block) const {
     if (!is_counted(block.device)) return make();
     // A small allocation may begin a new page.
     if (!reserve(block.device, block.bytes, block.bytes < kPage ? kPage - block.bytes : 0)) return refuse();
     const int result = make();
-    if (result == CUDA_SUCCESS) keep(list, *get<uint64_t*>(0), block);
+    if (result == CUDA_SUCCESS) keep_block(key, *get<uint64_t*>(0), block);
     end_change(block.device, result == CUDA_SUCCESS ? 0 : block.bytes);
     return result;
   }
 
   [[nodiscard]] int allocate_plain(uint64_t size) const {
     CUcontext context = current_context();
-    return allocate(state.plain, {device_of(context), footprint(size), context});
+    return allocate(Key::kAddress, {device_of(context), footprint(size), context});
   }
 
   [[nodiscard]] int allocate_pitched() const {
@@ -112,7 +74,7 @@ class MemoryCall {
   [[nodiscard]] int create_physical() const {
     const auto* properties = get<const CUmemAllocationProp*>(2);
     if (properties == nullptr || properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) return make();
-    return allocate(state.handles, {properties->location.id, get<size_t>(1)});
+    return allocate(Key::kHandle, {properties->location.id, get<size_t>(1)});
   }
 
   /// Whether a pool has to grow is the driver's choice, so that is checked afterwards and undone if need be.
@@ -168,57 +130,23 @@ class MemoryCall {
     return result;
   }
 
-  /// For a call that ends the references that `pick` moves out of `list`. They are taken out first, because
-  /// the driver may hand their keys out again before it has returned.
-  template <class Pick, class Ended>
-  int release(References& list, Pick pick, Ended ended) const {
-    References taken;
-    {
-      const Locked locked(state.mutex);
-      pick(taken);
-    }
-    for (const Reference& reference : taken) begin_change(reference.block->device);
+  /// For a call that ends at most `most` keys, within `span` of its first argument.
+  [[nodiscard]] int release(Key key, uint64_t span, size_t most) const {
+    Release pending(key, get<uint64_t>(0), span, most);
     const int result = make();
-    const bool has_ended = result == CUDA_SUCCESS && ended();
-    const Locked locked(state.mutex);
-    for (const auto& [key, block] : taken) {
-      if (!has_ended) refer(list, key, block);
-      const bool last = --block->references == 0;
-      end_change(block->device, last ? block->bytes : 0);
-      if (last) free(block);
-    }
-    free(taken.begin());
+    pending.settle(result == CUDA_SUCCESS);
     return result;
-  }
-
-  /// Of the keys from the first argument on, at most `most` within `span`.
-  int release_keys(References& list, uint64_t span, size_t most) const {
-    const auto pick = [&](References& taken) {
-      Reference* entry = first_from(list, get<uint64_t>(0));
-      while (entry != list.end() && entry->key - get<uint64_t>(0) < span && taken.size() < most &&
-             taken.add(*entry))
-        list.erase(entry);
-    };
-    return release(list, pick, [] { return true; });
   }
 
   [[nodiscard]] int map() const {
     const int result = make();
-    const Locked locked(state.mutex);
-    const Reference* handle = first_from(state.handles, get<uint64_t>(3));
-    if (result == CUDA_SUCCESS && handle != state.handles.end() && handle->key == get<uint64_t>(3))
-      refer(state.mappings, get<uint64_t>(0), handle->block);
+    if (result == CUDA_SUCCESS) handle_mapped(get<uint64_t>(3), get<uint64_t>(0));
     return result;
   }
 
   [[nodiscard]] int retain_physical() const {
     const int result = make();
-    const Locked locked(state.mutex);
-    const Reference* after = first_from(state.mappings, get<uint64_t>(1) + 1);
-    if (result != CUDA_SUCCESS || after == state.mappings.begin()) return result;
-    const Reference& mapping = after[-1];
-    if (get<uint64_t>(1) - mapping.key < mapping.block->bytes)
-      refer(state.handles, *get<uint64_t*>(0), mapping.block);
+    if (result == CUDA_SUCCESS) handle_retained(*get<uint64_t*>(0), get<uint64_t>(1));
     return result;
   }
 
@@ -253,12 +181,10 @@ class MemoryCall {
   template <class Ended>
   int end_context(CUcontext context, CUdevice device, Ended ended) const {
     if (context == nullptr || !is_counted(device)) return make();
-    const auto pick = [&](References& taken) {
-      state.plain.remove_if(
-          [&](const Reference& entry) { return entry.block->context == context && taken.add(entry); });
-    };
-    bool gone = false;
-    const int result = release(state.plain, pick, [&] { return gone = ended(); });
+    Release pending(context);
+    const int result = make();
+    const bool gone = result == CUDA_SUCCESS && ended();
+    pending.settle(gone);
     if (gone) count_ended_context(device);
     return result;
   }
@@ -328,11 +254,11 @@ int call_within_limit(Kind kind, void* function, const Arguments& arguments, CUs
       return call.create_physical();
     case Kind::kFree:
     case Kind::kFreeAsync:
-      return call.release_keys(state.plain, 1, 1);
+      return call.release(Key::kAddress, 1, 1);
     case Kind::kReleasePhysical:
-      return call.release_keys(state.handles, 1, 1);
+      return call.release(Key::kHandle, 1, 1);
     case Kind::kUnmap:
-      return call.release_keys(state.mappings, arguments.get<size_t>(1), SIZE_MAX);
+      return call.release(Key::kMapping, arguments.get<size_t>(1), SIZE_MAX);
     case Kind::kMap:
       return call.map();
     case Kind::kRetainPhysical:

@@ -6,9 +6,9 @@
 #include <new>
 
 #include "shim/contexts.h"
+#include "shim/page.h"
 #include "shim/slot.h"
 #include "shim/threads.h"
-#include "shim/watcher.h"
 
 namespace gpurota::shim {
 namespace {

@@ -2,10 +2,16 @@
 
 #include <cerrno>
 
+#include "shim/blocks.h"
 #include "shim/contexts.h"
 #include "shim/devices.h"
+#include "shim/memory.h"
+#include "shim/pacing.h"
+#include "shim/page.h"
 #include "shim/settings.h"
+#include "shim/slot.h"
 #include "shim/support.h"
+#include "shim/tally.h"
 #include "shim/watcher.h"
 
 namespace gpurota::shim {
@@ -31,6 +37,11 @@ void reset_in_child() {
   watching = false;
   forget_threads_after_fork();
   forget_contexts_after_fork();
+  forget_pacing_after_fork();
+  forget_memory_after_fork();
+  forget_blocks_after_fork();
+  forget_tally_after_fork();
+  forget_slot_after_fork();
   errno = saved;
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "shim/page.h"
 #include "shim/threads.h"
-#include "shim/watcher.h"
 
 namespace gpurota::shim {
 namespace {

@@ -12,7 +12,7 @@
 
 namespace gpurota::shim {
 
-/// Whether the ledger has a place for this device. The other functions take no other.
+/// Whether the tally has a place for this device. The other functions take no other.
 bool is_counted(cuda::CUdevice device);
 
 /// Counts `bytes` if the job then has `headroom` left, and begins a change.
@@ -43,6 +43,6 @@ void trim_pools(cuda::CUdevice device);
 /// Reads the GPUs' UUIDs again.
 void rename_gpus();
 
-void forget_ledger_after_fork();
+void forget_tally_after_fork();
 
 }  // namespace gpurota::shim

@@ -1,11 +1,11 @@
-#include "shim/ledger.h"
+#include "shim/tally.h"
 
 #include <algorithm>
 
 #include "shim/contexts.h"
+#include "shim/page.h"
 #include "shim/slot.h"
 #include "shim/support.h"
-#include "shim/watcher.h"
 
 namespace gpurota::shim {
 namespace {
@@ -258,6 +258,6 @@ void rename_gpus() {
   }
 }
 
-void forget_ledger_after_fork() { state = State{}; }
+void forget_tally_after_fork() { state = State{}; }
 
 }  // namespace gpurota::shim
