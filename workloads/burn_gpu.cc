@@ -2,10 +2,7 @@
 
 #include <algorithm>
 
-/// Calls the driver, and returns its failure from the enclosing function.
-#define CUDA(driver, function, ...)                                                                \
-  TRY((driver).function == nullptr ? Result<>(fail("the driver has no " #function "; upgrade it")) \
-                                   : check_cuda((driver).function(__VA_ARGS__), #function))
+#include "workloads/cuda_calls.h"
 
 namespace gpurota::burn {
 namespace {
@@ -20,15 +17,6 @@ constexpr const char* kPtx =
 constexpr uint64_t kHeaderWords = 2;
 constexpr unsigned kBlockThreads = 256;
 constexpr unsigned kSweepBlocks = 1024;
-
-Result<CUcontext> enter_context(const CudaDriver& driver, int ordinal) {
-  CUdevice device = 0;
-  CUcontext context = nullptr;
-  CUDA(driver, cuDeviceGet, &device, ordinal);
-  CUDA(driver, cuDevicePrimaryCtxRetain, &context, device);
-  CUDA(driver, cuCtxSetCurrent, context);
-  return context;
-}
 
 }  // namespace
 

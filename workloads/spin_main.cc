@@ -7,15 +7,11 @@
 #include <thread>
 #include <vector>
 
-#include "base/nvidia/cuda_driver.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "workloads/cuda_calls.h"
 #include "workloads/spin_kernel.h"
-
-/// Calls the driver, and returns its failure from the enclosing function.
-#define CUDA(function, ...)                                                                       \
-  TRY(driver_.function == nullptr ? Result<>(fail("the driver has no " #function "; upgrade it")) \
-                                  : check_cuda(driver_.function(__VA_ARGS__), #function))
 
 namespace gpurota::spin {
 namespace {
@@ -104,24 +100,20 @@ class Spinner {
 
  private:
   Result<> prepare() {
-    CUdevice device = 0;
-    CUcontext context = nullptr;
     CUmodule module = nullptr;
-    CUDA(cuInit, 0);
-    CUDA(cuDeviceGet, &device, 0);
-    CUDA(cuDevicePrimaryCtxRetain, &context, device);
-    CUDA(cuCtxSetCurrent, context);
-    CUDA(cuModuleLoadData, &module, kPtx);
-    CUDA(cuModuleGetFunction, &kernel_, module, kKernel);
-    CUDA(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
+    CUDA(driver_, cuInit, 0);
+    TRY(enter_context(driver_, 0));
+    CUDA(driver_, cuModuleLoadData, &module, kPtx);
+    CUDA(driver_, cuModuleGetFunction, &kernel_, module, kKernel);
+    CUDA(driver_, cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
     events_.resize(static_cast<size_t>(options_.queue) + 1);
-    for (CUevent& event : events_) CUDA(cuEventCreate, &event, CU_EVENT_BLOCKING_SYNC);
+    for (CUevent& event : events_) CUDA(driver_, cuEventCreate, &event, CU_EVENT_BLOCKING_SYNC);
     if (options_.graph == 0) return {};
     CUgraph graph = nullptr;
-    CUDA(cuStreamBeginCapture_v2, stream_, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    CUDA(driver_, cuStreamBeginCapture_v2, stream_, CU_STREAM_CAPTURE_MODE_GLOBAL);
     for (int count = 0; count < static_cast<int>(options_.graph); ++count) TRY(launch());
-    CUDA(cuStreamEndCapture, stream_, &graph);
-    CUDA(cuGraphInstantiateWithFlags, &graph_, graph, 0);
+    CUDA(driver_, cuStreamEndCapture, stream_, &graph);
+    CUDA(driver_, cuGraphInstantiateWithFlags, &graph_, graph, 0);
     return {};
   }
 
@@ -129,9 +121,9 @@ class Spinner {
     auto nanoseconds = static_cast<uint64_t>(options_.kernel_us * 1e3);
     void* arguments[] = {&nanoseconds};
     if (graph_ != nullptr) {
-      CUDA(cuGraphLaunch, graph_, stream_);
+      CUDA(driver_, cuGraphLaunch, graph_, stream_);
     } else {
-      CUDA(cuLaunchKernel, kernel_, 1, 1, 1, 1, 1, 1, 0, stream_, arguments, nullptr);
+      CUDA(driver_, cuLaunchKernel, kernel_, 1, 1, 1, 1, 1, 1, 0, stream_, arguments, nullptr);
     }
     return {};
   }
@@ -154,7 +146,7 @@ class Spinner {
   [[nodiscard]] CUevent event(size_t number) const { return events_[number % events_.size()]; }
 
   Result<> mark() {
-    CUDA(cuEventRecord, event(marks_++), stream_);
+    CUDA(driver_, cuEventRecord, event(marks_++), stream_);
     return {};
   }
 
@@ -163,8 +155,8 @@ class Spinner {
     while (marks_ - ends_.size() > queued) {
       const size_t number = ends_.size();
       float milliseconds = 0;
-      CUDA(cuEventSynchronize, event(number));
-      if (number > 0) CUDA(cuEventElapsedTime, &milliseconds, event(number - 1), event(number));
+      CUDA(driver_, cuEventSynchronize, event(number));
+      if (number > 0) CUDA(driver_, cuEventElapsedTime, &milliseconds, event(number - 1), event(number));
       ends_.push_back((number > 0 ? ends_.back() : 0) + static_cast<double>(milliseconds) / 1e3);
     }
     return {};
@@ -175,7 +167,7 @@ class Spinner {
     Anchor best;
     for (int tries = 0; tries < 50; ++tries) {
       TRY(mark());
-      CUDA(cuStreamSynchronize, stream_);
+      CUDA(driver_, cuStreamSynchronize, stream_);
       const double seen = unix_now();
       TRY(collect(0));
       if (seen - ends_.back() < best.offset) best = {ends_.back(), seen - ends_.back()};
@@ -223,7 +215,7 @@ Result<> run(const Options& options) {
 int main(int argc, char** argv) {
   using namespace gpurota;
   const std::vector<std::string_view> words(argv + 1, argv + argc);
-  if (std::find(words.begin(), words.end(), "--help") != words.end()) {
+  if (contains(words, "--help")) {
     fmt::print("{}", spin::kUsage);
     return 0;
   }
