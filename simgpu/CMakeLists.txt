@@ -1,4 +1,4 @@
-add_library(simgpu_link STATIC link.cc)
+add_library(simgpu_link STATIC files.cc link.cc)
 target_link_libraries(simgpu_link PUBLIC Threads::Threads)
 
 # Stands in for one of the driver's libraries. It loads into any program, so it needs only glibc and shows
@@ -13,14 +13,13 @@ function(simgpu_library target name)
                       LINKER:-Bsymbolic,--version-script=${exports},--no-undefined,--gc-sections,-z,nodelete)
 endfunction()
 
-simgpu_library(simgpu_cuda cuda
-  cuda/allocation.cc cuda/checkpoint_caller.cc cuda/checkpoint_target.cc cuda/contexts.cc cuda/copies.cc
-  cuda/driver.cc cuda/engine.cc cuda/kernels.cc cuda/launch.cc cuda/linker.cc cuda/lookup.cc cuda/memory.cc
-  cuda/streams.cc cuda/unsupported.cc cuda/virtual_memory.cc)
-simgpu_library(simgpu_nvml nvidia-ml nvml/nvml.cc nvml/topology.cc)
+gpurota_sources(cuda cuda/*.cc)
+simgpu_library(simgpu_cuda cuda ${cuda})
+gpurota_sources(nvml nvml/*.cc)
+simgpu_library(simgpu_nvml nvidia-ml ${nvml})
 
 find_package(nlohmann_json REQUIRED)
-add_executable(gpurota-simgpu daemon/activity.cc daemon/ailing.cc daemon/devices.cc daemon/host.cc daemon/main.cc
-                              daemon/record.cc)
+gpurota_sources(daemon daemon/*.cc)
+add_executable(gpurota-simgpu ${daemon})
 target_link_libraries(gpurota-simgpu PRIVATE simgpu_link gpurota_nvidia nlohmann_json::nlohmann_json)
 add_dependencies(gpurota-simgpu simgpu_cuda simgpu_nvml)

@@ -6,11 +6,12 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <cstddef>
 #include <cstdlib>
+
+#include "simgpu/files.h"
 
 namespace gpurota::simgpu {
 namespace {
@@ -44,21 +45,14 @@ bool connect_in(int socket, const std::string& directory) {
   return TEMP_FAILURE_RETRY(::connect(socket, reinterpret_cast<sockaddr*>(&address), sizeof address)) == 0;
 }
 
-std::string read_short(const std::string& path) {
-  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text(PATH_MAX, '\0');
-  text.resize(std::max<ssize_t>(::read(file.get(), text.data(), text.size()), 0));
-  return text;
-}
-
 /// A job that has moved keeps its environment, but is in a cgroup of its new host's agent. Empty if this
 /// process is in none.
 std::string devices_of_present_host(const std::string& cluster) {
-  const std::string own = read_short("/proc/self/cgroup");
+  const std::string own = read_whole("/proc/self/cgroup").value_or("");
   for (int host = 0;; ++host) {
     const std::string directory = cluster + "/host" + std::to_string(host);
     if (::access(directory.c_str(), F_OK) != 0) return "";
-    const std::string line = read_short(directory + "/cgroup");
+    const std::string line = read_whole(directory + "/cgroup").value_or("");
     const size_t last = line.rfind('/');
     if (last != std::string::npos &&
         own.find(line.substr(last, line.find('\n') - last) + "/") != std::string::npos)
@@ -103,6 +97,14 @@ bool may_open(const std::string& directory, unsigned gpu) {
   // Unlike open, access reports the filter's verdict on a nodev mount too.
   const std::string node = directory + "/nvidia" + std::to_string(gpu);
   return ::access(node.c_str(), R_OK | W_OK) == 0 || errno == ENOENT;
+}
+
+std::vector<unsigned> allowed_gpus(const std::string& directory, const HostInfo& host) {
+  std::vector<unsigned> gpus;
+  for (unsigned gpu = 0; gpu < host.gpu_count; ++gpu) {
+    if (may_open(directory, gpu)) gpus.push_back(gpu);
+  }
+  return gpus;
 }
 
 std::unique_lock<std::mutex> hold_forks() {

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/fd.h"
 #include "simgpu/wire.h"
@@ -20,6 +21,8 @@ std::optional<HostInfo> read_host(const std::string& directory);
 
 /// False if this process's device filter denies it the GPU.
 bool may_open(const std::string& directory, unsigned gpu);
+/// Those that it does not deny.
+std::vector<unsigned> allowed_gpus(const std::string& directory, const HostInfo& host);
 
 /// Keeps other threads from forking while a descriptor is not yet, or never will be, of a kind that a child
 /// can recognise as the driver's.

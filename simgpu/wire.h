@@ -1,6 +1,7 @@
 // What passes between a host's daemon and the libraries: the content of nvidiactl, and fixed-size messages.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -18,6 +19,11 @@ inline constexpr const char* kSocketFile = "/daemon.sock";
 
 inline constexpr unsigned kFirstCheckpointDriver = 570;
 inline constexpr unsigned kFirstMovingDriver = 580;
+
+/// Times cross the socket in this form.
+inline double unix_seconds(std::chrono::system_clock::time_point time = std::chrono::system_clock::now()) {
+  return std::chrono::duration<double>(time.time_since_epoch()).count();
+}
 
 /// A string that can cross a socket. What does not fit is cut off.
 template <size_t Size>
@@ -37,7 +43,7 @@ struct GpuInfo {
   Text<48> uuid_text;
 };
 
-/// The content of nvidiactl. A GPU's index is also its minor number.
+/// The start of nvidiactl. A GPU's index is also its minor number.
 struct HostInfo {
   uint32_t version = kWireVersion;
   Text<32> driver_version;
@@ -67,22 +73,21 @@ inline constexpr std::string_view kWorkNames[] = {"kernel", "copy", "memset", "p
 
 /// Each names the fields that it uses. All but the two on work are answered.
 enum class Verb : uint32_t {
-  kReserve,      // gpu, bytes: held until released or the connection closes; the reply has the client's id
-  kAllocate,     // as kReserve, and the reply carries a descriptor of that many bytes
-  kRelease,      // gpu, bytes
-  kUsage,        // gpu; the reply has bytes, and is followed by `number` of ProcessUsage
-  kWorkBegan,    // number (an id), gpu, work, name, job, start, end
-  kWorkEnded,    // the same
-  kCallBegan,    // call, gpus, job; the reply has fault and code, and waits out a hang
-  kCallEnded,    // call, gpus, job, code, bytes, number (the target's pid, or 0 for the sender)
-  kCountXids,    // the reply's number is how many there have been
-  kNextXid,      // gpus, number (how many to skip), bytes (milliseconds); the reply has gpu, code, number
-  kInjectXid,    // gpu, code: the event alone
-  kInjectFault,  // gpu, call, fault, code, number (how many times, or 0 for every time)
-  kClearFaults,  // gpu
-  kActivity,     // gpu, start, end; the reply is followed by `number` of ProcessActivity
-  kAfflict,      // gpu, number (a Trouble), code (its Xid), bytes (whether it is permanent)
-  kReset,        // gpus; a refusal has gpu, and the pid of its user as number, or 0 if the GPU is lost
+  kReserve,    // gpu, bytes: held until released or the connection closes; the reply has the client's id
+  kAllocate,   // as kReserve, and the reply carries a descriptor of that many bytes
+  kRelease,    // gpu, bytes
+  kUsage,      // gpu; the reply has bytes, and is followed by `number` of ProcessUsage
+  kWorkBegan,  // number (an id), gpu, work, name, job, start, end
+  kWorkEnded,  // the same
+  kCallBegan,  // call, gpus, job; the reply has fault and code, and waits out a hang
+  kCallEnded,  // call, gpus, job, code, bytes, number (the target's pid, or 0 for the sender)
+  kCountXids,  // the reply's number is how many there have been
+  kNextXid,    // gpus, number (how many to skip), bytes (milliseconds); the reply has gpu, code, number
+  kInjectFault = 11,  // gpu, call, fault, code, number (how many times, or 0 for every time)
+  kClearFaults,       // gpu
+  kActivity,          // gpu, start, end; the reply is followed by `number` of ProcessActivity
+  kAfflict,           // gpu, number (a Trouble), code (its Xid), bytes (whether it is permanent)
+  kReset,             // gpus; a refusal has gpu, and the pid of its user as number, or 0 if the GPU is lost
   kReboot,
 };
 

@@ -1,6 +1,7 @@
 // Plain, pitched, managed, pinned and stream-ordered allocation.
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "simgpu/cuda/memory.h"
 #include "simgpu/cuda/streams.h"
 
@@ -33,8 +34,7 @@ CUresult allocate_on_host(Kind kind, size_t size, void** pointer) {
 
 bool begins(CUdeviceptr address, std::initializer_list<Kind> kinds) {
   const auto mapping = memory().mappings.find(address);
-  return mapping != memory().mappings.end() &&
-         std::find(kinds.begin(), kinds.end(), mapping->second.kind) != kinds.end();
+  return mapping != memory().mappings.end() && contains(kinds, mapping->second.kind);
 }
 
 /// Frees what begins at `address`, once the work that might use it has ended.

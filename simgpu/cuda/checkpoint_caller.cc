@@ -1,5 +1,4 @@
 // The checkpoint calls, in the process that makes them.
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -9,25 +8,17 @@
 
 #include "base/text.h"
 #include "simgpu/cuda/checkpoint.h"
+#include "simgpu/files.h"
 
 namespace gpurota::simgpu {
 namespace {
-
-std::string link_target(const std::string& path) {
-  char target[PATH_MAX];
-  const ssize_t size = ::readlink(path.c_str(), target, sizeof target);
-  return {target, static_cast<size_t>(std::max<ssize_t>(size, 0))};
-}
 
 /// The kernel shows a process's program only while it lives, and only to those who may trace it.
 bool traceable(const std::string& process) { return !link_target(process + "/exe").empty(); }
 
 /// The ids of a process or thread, from this process's PID namespace inwards.
 std::vector<int> namespace_ids(const std::string& task) {
-  const Fd file(::open((task + "/status").c_str(), O_RDONLY | O_CLOEXEC));
-  std::string status;
-  char piece[4096];
-  for (ssize_t count = 0; (count = ::read(file.get(), piece, sizeof piece)) > 0;) status.append(piece, count);
+  const std::string status = read_whole(task + "/status").value_or("");
   std::vector<int> ids;
   for (const std::string_view line : split(status, "\n")) {
     if (!line.starts_with("NSpid:")) continue;
@@ -35,15 +26,6 @@ std::vector<int> namespace_ids(const std::string& task) {
       ids.push_back(parse_number<int>(id).value_or(0));
   }
   return ids;
-}
-
-std::vector<std::string> paths_in(const std::string& directory) {
-  std::vector<std::string> paths;
-  const std::unique_ptr<DIR, int (*)(DIR*)> listing(::opendir(directory.c_str()), ::closedir);
-  while (const dirent* entry = listing ? ::readdir(listing.get()) : nullptr) {
-    if (entry->d_name[0] != '.') paths.push_back(directory + "/" + entry->d_name);
-  }
-  return paths;
 }
 
 /// Another process's mailbox, which one caller at a time may use.

@@ -1,6 +1,7 @@
 // Primary and created contexts, and each thread's stack of them.
 #include <algorithm>
 
+#include "simgpu/cuda/events.h"
 #include "simgpu/cuda/memory.h"
 #include "simgpu/cuda/streams.h"
 
@@ -19,6 +20,7 @@ void destroy(Call& call, CUcontext handle) {
   if (driver().contexts.find(handle, context) != CUDA_SUCCESS) return;
   driver().contexts.remove(handle);
   forget_streams(*context);
+  forget_events(*context);
   wait_for(call, last_tasks(*context));
   memory().unmap_all_of(*context);
   context->overhead.reset();

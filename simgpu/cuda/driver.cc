@@ -1,4 +1,4 @@
-// Initialisation, the way into every call, and what a process can ask about its GPUs.
+// Initialisation, and the way into every call.
 #include "simgpu/cuda/driver.h"
 
 #include <fcntl.h>
@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 #include <thread>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "simgpu/cuda/checkpoint.h"
 #include "simgpu/cuda/engine.h"
@@ -41,7 +41,7 @@ CUresult choose_gpus(std::vector<unsigned>& gpus, const HostInfo& host) {
   for (const std::string_view name : split(list, ",")) {
     const auto gpu = named_gpu(trim(name), allowed, host);
     if (!gpu) break;
-    if (std::find(gpus.begin(), gpus.end(), *gpu) != gpus.end()) return CUDA_ERROR_INVALID_DEVICE;
+    if (contains(gpus, *gpu)) return CUDA_ERROR_INVALID_DEVICE;
     gpus.push_back(*gpu);
   }
   return CUDA_SUCCESS;
@@ -54,10 +54,7 @@ CUresult initialise(Driver& state) {
   if (!attachment || !host) return CUDA_ERROR_NO_DEVICE;
   state.host = *host;
 
-  std::vector<unsigned> gpus;
-  for (unsigned gpu = 0; gpu < host->gpu_count; ++gpu) {
-    if (may_open(state.directory, gpu)) gpus.push_back(gpu);
-  }
+  std::vector<unsigned> gpus = allowed_gpus(state.directory, *host);
   state.filtered = gpus.size() < host->gpu_count;
   CU_TRY(choose_gpus(gpus, *host));
   if (gpus.empty()) return CUDA_ERROR_NO_DEVICE;
@@ -73,49 +70,6 @@ CUresult initialise(Driver& state) {
   start_engine();
   state.attachment = std::move(attachment);
   return CUDA_SUCCESS;
-}
-
-CUresult give_text(char* output, int size, const std::string& text) {
-  if (output == nullptr || size <= 0) return CUDA_ERROR_INVALID_VALUE;
-  output[text.copy(output, size - 1)] = '\0';
-  return CUDA_SUCCESS;
-}
-
-int attribute_of(CUdevice_attribute attribute, unsigned gpu) {
-  switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X:
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y:
-      return 1024;
-    case CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z:
-      return 64;
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X:
-      return INT32_MAX;
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y:
-    case CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z:
-      return 65535;
-    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK:
-      return 48 << 10;
-    case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
-      return 32;
-    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
-      return 108;
-    case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR:
-      return 2048;
-    case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
-      return static_cast<int>(gpu) + 1;
-    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-      return 8;
-    case CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY:
-    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
-    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
-    case CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH:
-    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
-      return 1;
-    default:
-      return 0;
-  }
 }
 
 }  // namespace
@@ -159,7 +113,7 @@ CUresult fault_of(Context& context) {
   const Attachment* attachment = driver().attachment.get();
   if (context.fault != CUDA_SUCCESS || attachment == nullptr) return context.fault;
   const GpuHealth& health = attachment->health(driver().devices[context.device].gpu);
-  const double since = std::chrono::duration<double>(context.since.time_since_epoch()).count();
+  const double since = unix_seconds(context.since);
   if (health.ruined_at > since) {
     context.fault = health.uncorrected_errors > 0 ? CUDA_ERROR_ECC_UNCORRECTABLE : CUDA_ERROR_LAUNCH_FAILED;
   } else if (health.faulted_at > since && health.victim == attachment->client) {
@@ -202,57 +156,6 @@ CUresult cuInit(unsigned flags) {
   Driver& state = driver();
   if (state.initialised == CUDA_ERROR_NOT_INITIALIZED) state.initialised = initialise(state);
   return state.initialised;
-}
-
-CUresult cuDeviceGetCount(int* count) {
-  ENTER();
-  return give(count, driver().devices.size());
-}
-
-CUresult cuDeviceGet(CUdevice* device, int ordinal) {
-  ENTER();
-  CU_TRY(driver().check(ordinal));
-  return give(device, ordinal);
-}
-
-CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
-  ENTER();
-  CU_TRY(driver().check(device));
-  return give_text(name, size, driver().host.model.get());
-}
-
-CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
-  ENTER();
-  CU_TRY(driver().check(device));
-  return give(uuid, driver().host.gpus[driver().devices[device].gpu].uuid);
-}
-
-CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
-
-CUresult cuDeviceTotalMem_v2(size_t* bytes, CUdevice device) {
-  ENTER();
-  CU_TRY(driver().check(device));
-  return give(bytes, driver().host.gpu_bytes);
-}
-
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  ENTER();
-  CU_TRY(driver().check(device));
-  if (attribute <= 0) return CUDA_ERROR_INVALID_VALUE;
-  return give(value, attribute_of(attribute, driver().devices[device].gpu));
-}
-
-CUresult cuDeviceComputeCapability(int* major, int* minor, CUdevice device) {
-  CU_TRY(cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device));
-  return cuDeviceGetAttribute(minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-}
-
-CUresult cuDeviceGetPCIBusId(char* id, int size, CUdevice device) {
-  int bus = 0;
-  CU_TRY(cuDeviceGetAttribute(&bus, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device));
-  char text[32];
-  std::snprintf(text, sizeof text, "0000:%02X:00.0", bus);
-  return give_text(id, size, text);
 }
 
 }  // namespace gpurota::simgpu

@@ -21,10 +21,6 @@ struct Engine {
 
 Engine& engine() { return the<Engine>(); }
 
-double unix_seconds(Clock::time_point time) {
-  return std::chrono::duration<double>(time.time_since_epoch()).count();
-}
-
 void report(Verb verb, const Stream& stream, const Task& task) {
   if (static_cast<size_t>(task.work.kind) >= std::size(kWorkNames)) return;
   Request request{.verb = verb,

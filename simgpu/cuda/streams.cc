@@ -1,4 +1,3 @@
-// Streams, events and capture.
 #include "simgpu/cuda/streams.h"
 
 #include <algorithm>
@@ -6,42 +5,14 @@
 #include "simgpu/cuda/memory.h"
 
 namespace gpurota::simgpu {
-
-/// For each stream of a capture, how much of its work comes before some point.
-using Progress = std::map<const Stream*, size_t>;
-
-struct Capture {
-  std::shared_ptr<Stream> origin;
-  CUstreamCaptureMode mode{};
-  uintptr_t thread = 0;
-  bool invalidated = false;
-  Graph graph;
-  std::map<std::shared_ptr<Stream>, Progress> members;
-
-  CUresult invalidate(CUresult reason) {
-    invalidated = true;
-    return reason;
-  }
-};
-
 namespace {
 
 constexpr size_t kQueueDepth = 1024;
-
-struct Event {
-  std::shared_ptr<Context> context;
-  unsigned flags = 0;
-  /// Where it was last recorded: at a task, or at a point in a capture.
-  std::shared_ptr<Task> task;
-  std::weak_ptr<Capture> capture;
-  std::optional<Progress> progress;
-};
 
 struct Streams {
   Handles<CUstream, Stream> created;
   /// By context and thread; thread 0 is the legacy stream.
   std::map<std::pair<const Context*, uintptr_t>, std::shared_ptr<Stream>> defaults;
-  Handles<CUevent, Event> events;
   std::vector<std::shared_ptr<Capture>> captures;
 };
 
@@ -125,17 +96,6 @@ CUresult is_capturing(const Call& call, CUstream handle, CUstreamCaptureStatus* 
                                                    : CU_STREAM_CAPTURE_STATUS_ACTIVE);
 }
 
-CUresult await(Call& call, const std::vector<std::shared_ptr<Task>>& tasks, const Context& context,
-               Wait wait) {
-  if (wait == Wait::kUntilDone) {
-    wait_for(call, tasks);
-    memory().trim_pools();
-  }
-  CU_TRY(context.fault);
-  const bool done = std::all_of(tasks.begin(), tasks.end(), [](const auto& task) { return task->done; });
-  return done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
-}
-
 CUresult await_stream(Call& call, CUstream handle, Wait wait) {
   std::shared_ptr<Stream> stream;
   CU_TRY(find_stream(call, handle, stream));
@@ -145,50 +105,6 @@ CUresult await_stream(Call& call, CUstream handle, Wait wait) {
   if (stream->legacy) tasks = implicit_predecessors(*stream);
   if (!stream->queue.empty()) tasks.push_back(stream->queue.back());
   return await(call, tasks, *stream->context, wait);
-}
-
-CUresult await_event(CUevent handle, Wait wait) {
-  ENTER();
-  std::shared_ptr<Event> event;
-  CU_TRY(streams().events.find(handle, event));
-  if (const auto capture = event->capture.lock()) return capture->invalidate(CUDA_ERROR_CAPTURED_EVENT);
-  if (event->progress) return CUDA_ERROR_INVALID_VALUE;
-  CU_TRY(refuse_if_unsafe());
-  return event->task ? await(call, {event->task}, *event->context, wait) : CUDA_SUCCESS;
-}
-
-CUresult record_event(const Call& call, CUevent event_handle, CUstream handle) {
-  std::shared_ptr<Event> event;
-  std::shared_ptr<Stream> stream;
-  CU_TRY(streams().events.find(event_handle, event));
-  CU_TRY(find_stream(call, handle, stream));
-  if (event->context != stream->context) return CUDA_ERROR_INVALID_HANDLE;
-  event->capture = stream->capture;
-  event->progress = stream->capture ? std::optional(stream->capture->members[stream]) : std::nullopt;
-  event->task = stream->capture ? nullptr : enqueue(stream, {});
-  return CUDA_SUCCESS;
-}
-
-CUresult wait_event(const Call& call, CUstream handle, CUevent event_handle) {
-  std::shared_ptr<Event> event;
-  std::shared_ptr<Stream> stream;
-  CU_TRY(streams().events.find(event_handle, event));
-  CU_TRY(find_stream(call, handle, stream));
-  const std::shared_ptr<Capture> capture = event->capture.lock();
-  if (!capture) {
-    if (event->progress) return CUDA_ERROR_INVALID_VALUE;
-    if (!event->task) return CUDA_SUCCESS;
-    if (stream->capture) return stream->capture->invalidate(CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
-    enqueue(stream, {}, event->task);
-    return CUDA_SUCCESS;
-  }
-  if (stream->legacy) return capture->invalidate(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-  if (stream->capture && stream->capture != capture)
-    return stream->capture->invalidate(CUDA_ERROR_STREAM_CAPTURE_MERGE);
-  stream->capture = capture;
-  Progress& progress = capture->members[stream];
-  for (const auto& [member, count] : *event->progress) progress[member] = std::max(progress[member], count);
-  return CUDA_SUCCESS;
 }
 
 CUresult stream_flags(const Call& call, CUstream handle, unsigned* flags) {
@@ -245,6 +161,17 @@ CUresult refuse_if_unsafe() {
   });
 }
 
+CUresult await(Call& call, const std::vector<std::shared_ptr<Task>>& tasks, const Context& context,
+               Wait wait) {
+  if (wait == Wait::kUntilDone) {
+    wait_for(call, tasks);
+    memory().trim_pools();
+  }
+  CU_TRY(context.fault);
+  const bool done = std::all_of(tasks.begin(), tasks.end(), [](const auto& task) { return task->done; });
+  return done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+}
+
 CUresult synchronise(Call& call, const Context& context) {
   CU_TRY(invalidate_captures(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&](const Capture& capture) {
     return capture.origin->context.get() == &context;
@@ -259,7 +186,6 @@ void forget_streams(const Context& context) {
   const auto belongs = [&](const auto& entry) { return entry.second->context.get() == &context; };
   std::erase_if(streams().created.objects, belongs);
   std::erase_if(streams().defaults, belongs);
-  std::erase_if(streams().events.objects, belongs);
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
@@ -289,49 +215,12 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuEventCreate(CUevent* event, unsigned flags) {
-  ENTER_CONTEXT();
-  if (event == nullptr) return CUDA_ERROR_INVALID_VALUE;
-  return give(event,
-              streams().events.add(std::make_shared<Event>(Event{.context = context, .flags = flags})));
-}
-
-CUresult cuEventDestroy_v2(CUevent event) {
-  ENTER();
-  return streams().events.remove(event);
-}
-
-CUresult cuEventQuery(CUevent event) { return await_event(event, Wait::kNo); }
-CUresult cuEventSynchronize(CUevent event) { return await_event(event, Wait::kUntilDone); }
-
-CUresult cuEventElapsedTime_v2(float* milliseconds, CUevent start, CUevent end) {
-  ENTER();
-  std::shared_ptr<Event> first;
-  std::shared_ptr<Event> second;
-  CU_TRY(streams().events.find(start, first));
-  CU_TRY(streams().events.find(end, second));
-  if (!first->task || !second->task || ((first->flags | second->flags) & CU_EVENT_DISABLE_TIMING) != 0)
-    return CUDA_ERROR_INVALID_HANDLE;
-  if (!first->task->done || !second->task->done) return CUDA_ERROR_NOT_READY;
-  return give(milliseconds,
-              std::chrono::duration<double, std::milli>(second->task->end - first->task->end).count());
-}
-
-CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
-  return cuEventElapsedTime_v2(milliseconds, start, end);
-}
-
 // clang-format off
 STREAM_ENTRY(cuStreamQuery, _ptsz, (CUstream stream), await_stream(call, stream, Wait::kNo))
 STREAM_ENTRY(cuStreamSynchronize, _ptsz, (CUstream stream), await_stream(call, stream, Wait::kUntilDone))
 STREAM_ENTRY(cuStreamGetFlags, _ptsz, (CUstream stream, unsigned* flags), stream_flags(call, stream, flags))
 STREAM_ENTRY(cuStreamGetCtx, _ptsz, (CUstream stream, CUcontext* context),
              stream_context(call, stream, context))
-STREAM_ENTRY(cuStreamWaitEvent, _ptsz, (CUstream stream, CUevent event, unsigned flags),
-             flags != 0 ? CUDA_ERROR_NOT_SUPPORTED : wait_event(call, stream, event))
-STREAM_ENTRY(cuEventRecord, _ptsz, (CUevent event, CUstream stream), record_event(call, event, stream))
-STREAM_ENTRY(cuEventRecordWithFlags, _ptsz, (CUevent event, CUstream stream, unsigned flags),
-             flags != 0 ? CUDA_ERROR_NOT_SUPPORTED : record_event(call, event, stream))
 STREAM_ENTRY(cuStreamBeginCapture, _ptsz, (CUstream stream),
              begin_capture(call, stream, CU_STREAM_CAPTURE_MODE_GLOBAL))
 STREAM_ENTRY(cuStreamBeginCapture_v2, _ptsz, (CUstream stream, CUstreamCaptureMode mode),

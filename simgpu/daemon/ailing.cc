@@ -1,16 +1,11 @@
 #include "simgpu/daemon/ailing.h"
 
-#include <algorithm>
-#include <initializer_list>
+#include "base/ranges.h"
 
 namespace gpurota::simgpu {
 namespace {
 
 using namespace nvml;
-
-bool among(int xid, std::initializer_list<int> codes) {
-  return std::find(codes.begin(), codes.end(), xid) != codes.end();
-}
 
 void break_down(GpuHealth& gpu, nvmlDeviceGpuRecoveryAction_t recovery, double now) {
   gpu.ruined_at = now;
@@ -24,13 +19,13 @@ void fall_off_bus(GpuHealth& gpu, double now) {
 }
 
 void suffer_xid(GpuHealth& gpu, int xid, uint64_t victim, double now) {
-  if (among(xid, {48, 94, 95})) ++gpu.uncorrected_errors;
-  if (among(xid, {8, 11, 13, 25, 31, 32, 69, 94})) {
+  if (contains({48, 94, 95}, xid)) ++gpu.uncorrected_errors;
+  if (contains({8, 11, 13, 25, 31, 32, 69, 94}, xid)) {
     gpu.victim = victim;
     gpu.faulted_at = now;
   } else if (xid == 79) {
     fall_off_bus(gpu, now);
-  } else if (among(xid, {46, 48, 62, 64, 74, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}) ||
+  } else if (contains({46, 48, 62, 64, 74, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}, xid) ||
              (xid >= 144 && xid <= 150)) {
     break_down(gpu, NVML_GPU_RECOVERY_ACTION_GPU_RESET, now);
   }

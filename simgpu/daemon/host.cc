@@ -115,7 +115,6 @@ bool Host::answer(Client& client, const Request& request) {
     }
     case Verb::kNextXid:
       return send_reply(client.socket, next_xid(request));
-    case Verb::kInjectXid:
     case Verb::kInjectFault:
     case Verb::kClearFaults:
     case Verb::kAfflict:
@@ -264,9 +263,7 @@ Reply Host::inject(const Client& client, const Request& request) {
   if (client.uid != 0 && client.uid != geteuid()) return {};
   const Lock lock(mutex_);
   if (request.verb == Verb::kReset || request.verb == Verb::kReboot) return reset(request);
-  if (request.verb == Verb::kInjectXid) {
-    send_xid(request.gpu, request.code);
-  } else if (request.verb == Verb::kAfflict) {
+  if (request.verb == Verb::kAfflict) {
     if (request.number >= std::size(kTroubleNames)) return {};
     const auto trouble = static_cast<Trouble>(request.number);
     // As with the driver, a program can learn of its ruin before anyone has read the event.

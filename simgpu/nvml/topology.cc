@@ -1,25 +1,14 @@
-// The simulated NVML's answers on how GPUs are wired. Each two GPUs share a PCIe switch, and each four a
-// socket.
+// How the GPUs are wired. Each two share a PCIe switch, and each four a NUMA node.
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <numeric>
 
-#include "base/nvidia/nvml_topology_abi.h"
-#include "simgpu/link.h"
+#include "simgpu/nvml/session.h"
 #include "simgpu/wiring.h"
 
 namespace gpurota::simgpu {
-
-using namespace nvml;
-
-extern "C" {
-#define DECLARE(symbol, parameters) symbol##_fn symbol;
-GPUROTA_NVML_TOPOLOGY_FUNCTIONS(DECLARE)
-nvmlDeviceGetMinorNumber_fn nvmlDeviceGetMinorNumber;
-}
-
 namespace {
 
 constexpr unsigned kLinksOfBridge = 12;
@@ -28,13 +17,6 @@ Wiring read_wiring() {
   const Fd file(::open((device_directory() + kWiringFile).c_str(), O_RDONLY | O_CLOEXEC));
   Wiring wiring;
   return file && ::read(file.get(), &wiring, sizeof wiring) == sizeof wiring ? wiring : Wiring{};
-}
-
-template <class Answer>
-nvmlReturn_t with_number(nvmlDevice_t device, const void* output, Answer answer) {
-  unsigned gpu = 0;
-  if (const nvmlReturn_t code = nvmlDeviceGetMinorNumber(device, &gpu); code != NVML_SUCCESS) return code;
-  return output != nullptr ? answer(gpu) : NVML_ERROR_INVALID_ARGUMENT;
 }
 
 nvmlReturn_t give_pci(nvmlPciInfo_t* pci, unsigned gpu) {
@@ -59,13 +41,13 @@ nvmlReturn_t find_far_end(unsigned gpu, unsigned link, nvmlIntNvLinkDeviceType_t
 }  // namespace
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
-  return with_number(device, pci, [&](unsigned gpu) { return give_pci(pci, gpu); });
+  return with_gpu(device, pci, [&](const Session&, unsigned gpu) { return give_pci(pci, gpu); });
 }
 
 nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t one, nvmlDevice_t other,
                                                  nvmlGpuTopologyLevel_t* level) {
-  return with_number(one, level, [&](unsigned a) {
-    return with_number(other, level, [&](unsigned b) {
+  return with_gpu(one, level, [&](const Session&, unsigned a) {
+    return with_gpu(other, level, [&](const Session&, unsigned b) {
       *level = a == b           ? NVML_TOPOLOGY_INTERNAL
                : a / 2 == b / 2 ? NVML_TOPOLOGY_SINGLE
                : a / 4 == b / 4 ? NVML_TOPOLOGY_NODE
@@ -77,11 +59,11 @@ nvmlReturn_t nvmlDeviceGetTopologyCommonAncestor(nvmlDevice_t one, nvmlDevice_t 
 
 nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link,
                                                  nvmlIntNvLinkDeviceType_t* type) {
-  return with_number(device, type, [&](unsigned gpu) { return find_far_end(gpu, link, type); });
+  return with_gpu(device, type, [&](const Session&, unsigned gpu) { return find_far_end(gpu, link, type); });
 }
 
 nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link, nvmlPciInfo_t* pci) {
-  return with_number(device, pci, [&](unsigned gpu) {
+  return with_gpu(device, pci, [&](const Session&, unsigned gpu) {
     nvmlIntNvLinkDeviceType_t type{};
     if (const nvmlReturn_t code = find_far_end(gpu, link, &type); code != NVML_SUCCESS) return code;
     return type == NVML_NVLINK_DEVICE_TYPE_GPU ? give_pci(pci, partner_of(gpu)) : NVML_ERROR_NOT_SUPPORTED;
@@ -89,7 +71,7 @@ nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned l
 }
 
 nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t device, nvmlGpuFabricInfo_v2_t* fabric) {
-  return with_number(device, fabric, [&](unsigned) {
+  return with_gpu(device, fabric, [&](const Session&, unsigned) {
     if (fabric->version != kFabricInfoVersion) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     const Wiring wiring = read_wiring();
     if (wiring.links != NvLinks::kSwitch) return NVML_ERROR_NOT_SUPPORTED;
