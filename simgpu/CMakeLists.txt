@@ -1,4 +1,4 @@
-add_library(simgpu_link STATIC files.cc link.cc)
+add_library(simgpu_link STATIC files.cc link.cc nvml_hold.cc)
 target_link_libraries(simgpu_link PUBLIC Threads::Threads)
 
 # Stands in for one of the driver's libraries. It loads into any program, so it needs only glibc and shows

@@ -11,8 +11,6 @@
 namespace gpurota::simgpu {
 
 inline constexpr unsigned kLinks = 4;
-/// A user of NVML holds a read lock on byte N of this file for each GPU N that it has open.
-inline constexpr const char* kUsersFile = "/nvml-users";
 
 enum class Trouble : uint32_t {
   kXid,

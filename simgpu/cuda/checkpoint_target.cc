@@ -8,6 +8,7 @@
 #include "simgpu/cuda/checkpoint.h"
 #include "simgpu/cuda/engine.h"
 #include "simgpu/cuda/memory.h"
+#include "simgpu/nvml_hold.h"
 
 namespace gpurota::simgpu {
 namespace {
@@ -104,6 +105,7 @@ CUresult checkpoint_process() {
   // The damage goes wherever the process does.
   for (const auto& [handle, context] : driver().contexts.objects) fault_of(*context);
   detach();
+  suspend_nvml_hold();
   driver().state = CU_PROCESS_STATE_CHECKPOINTED;
   return CUDA_SUCCESS;
 }
@@ -124,6 +126,7 @@ CUresult restore_process(const Placement& placement) {
       return result;
     }
   }
+  resume_nvml_hold(state.directory, allowed_gpus(state.directory, state.host));
   state.state = CU_PROCESS_STATE_LOCKED;
   return CUDA_SUCCESS;
 }

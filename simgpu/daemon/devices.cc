@@ -11,6 +11,7 @@
 #include "base/nvidia/cuda_driver.h"
 #include "base/text.h"
 #include "simgpu/health.h"
+#include "simgpu/nvml_hold.h"
 
 namespace gpurota::simgpu {
 namespace {
@@ -65,7 +66,7 @@ Result<> create_devices(const std::string& directory, HostInfo& host) {
   TRY(assign_uuids(directory + "/uuids", host));
   TRY(create_nodes(directory, host.gpu_count));
   // A client may have a lock in it, so it is not replaced.
-  TRY(open_file(directory + kUsersFile, O_RDONLY | O_CREAT, 0644));
+  TRY(open_file(directory + kNvmlFile, O_RDONLY | O_CREAT, 0644));
   const ControlFile control{.host = host};
   return replace_file(directory + kControlFile, {reinterpret_cast<const char*>(&control), sizeof control},
                       0644);

@@ -19,7 +19,7 @@ namespace gpurota::simgpu {
 
 class Host {
  public:
-  /// `control` is nvidiactl, mapped for good, and `users` is kUsersFile.
+  /// `control` is nvidiactl, mapped for good, and `users` is kNvmlFile.
   Host(ControlFile& control, Fd users, Record record)
       : info_(control.host), health_(control.health), users_(std::move(users)), record_(std::move(record)) {}
 

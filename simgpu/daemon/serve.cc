@@ -19,6 +19,7 @@
 #include "simgpu/daemon/commands.h"
 #include "simgpu/daemon/devices.h"
 #include "simgpu/daemon/host.h"
+#include "simgpu/nvml_hold.h"
 #include "simgpu/wiring.h"
 
 namespace gpurota::simgpu {
@@ -102,7 +103,7 @@ Result<> serve(int argc, char** argv) {
   const Fd control = TRY(open_file(directory + kControlFile, O_RDWR));
   void* page = ::mmap(nullptr, sizeof(ControlFile), PROT_READ | PROT_WRITE, MAP_SHARED, control.get(), 0);
   if (page == MAP_FAILED) return fail_errno("cannot map {}{}", directory, kControlFile);
-  Fd users = TRY(open_file(directory + kUsersFile, O_RDWR));
+  Fd users = TRY(open_file(directory + kNvmlFile, O_RDWR));
   const auto host = std::make_shared<Host>(*static_cast<ControlFile*>(page), std::move(users),
                                            TRY(Record::open(directory, info)));
   const Fd listener = TRY(listen_unix(directory + kSocketFile, 0666));

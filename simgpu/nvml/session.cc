@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "simgpu/nvml_hold.h"
+
 namespace gpurota::simgpu {
 namespace {
 
@@ -46,13 +48,7 @@ nvmlReturn_t nvmlInit_v2() {
     if (!host) return NVML_ERROR_DRIVER_NOT_LOADED;
     session.host = *host;
     session.visible = allowed_gpus(session.directory, *host);
-    session.users.reset(::open((session.directory + kUsersFile).c_str(), O_RDONLY | O_CLOEXEC));
-    for (const unsigned gpu : session.visible) {
-      struct flock use {
-        .l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = gpu, .l_len = 1
-      };
-      ::fcntl(session.users.get(), F_SETLK, &use);
-    }
+    session.hold = take_nvml_hold(session.directory, session.visible);
     library().session = std::make_shared<Session>(std::move(session));
   }
   ++library().initialisations;

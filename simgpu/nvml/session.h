@@ -28,8 +28,7 @@ struct Session {
   HostInfo host;
   /// The host's GPUs that this process may open; NVML's indices count only these.
   std::vector<unsigned> visible;
-  /// Its locks keep those GPUs from being reset.
-  Fd users;
+  Fd hold;
 
   [[nodiscard]] GpuHealth health(unsigned gpu) const;
   [[nodiscard]] bool any_lost(GpuSet among) const;

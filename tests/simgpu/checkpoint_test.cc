@@ -116,6 +116,52 @@ TEST(Checkpoint, GivesUpTheGpuAndBringsEveryByteBack) {
   EXPECT_EQ(calls, (Words{"lock", "checkpoint", "restore", "unlock"}));
 }
 
+int reset_gpus(const Host& host) {
+  return run({kSimgpu, "reset", "--dir", host.root.path(), host.name}).exit_code;
+}
+
+TEST(Checkpoint, LetsGoOfWhatNvmlHoldsUntilTheRestore) {
+  const Host host;
+  Program target([&](Program& self) {
+    const Nvml nvml = must(Nvml::load());
+    // With no context, only NVML keeps the GPUs from a reset.
+    EXPECT_OK(cu().cuInit(0));
+    self.pause();
+    EXPECT_EQ(must(nvml.memory(host.uuid(0))).total.count, kGpuBytes);
+  });
+  target.reached();
+  const pid_t pid = target.pid();
+  const Words both{"descriptor", "descriptor", "socket", "mapping"};
+  EXPECT_EQ(holdings(host, pid), both);
+  EXPECT_EQ(reset_gpus(host), 2);
+  park(pid);
+  EXPECT_EQ(holdings(host, pid), Words{});
+  EXPECT_EQ(reset_gpus(host), 0);
+  EXPECT_OK(restore(pid));
+  EXPECT_OK(unlock(pid));
+  EXPECT_EQ(holdings(host, pid), both);
+  EXPECT_EQ(reset_gpus(host), 2);
+  target.proceed();
+  target.finish();
+}
+
+TEST(Checkpoint, CannotTakeTheDriversFileFromAProcessThatUsesOnlyNvml) {
+  const Host host;
+  Program monitor([](Program& self) {
+    {
+      const Nvml nvml = must(Nvml::load());
+      self.pause();
+    }
+    self.pause();
+  });
+  monitor.reached();
+  EXPECT_EQ(lock(monitor.pid()), CUDA_ERROR_NOT_INITIALIZED);
+  EXPECT_EQ(holdings(host, monitor.pid()), Words{"descriptor"});
+  monitor.proceed();
+  monitor.reached();
+  EXPECT_EQ(holdings(host, monitor.pid()), Words{});
+}
+
 TEST(Checkpoint, RefusesCallsOutOfOrderAndReservedArguments) {
   const Host host;
   Holder target;
