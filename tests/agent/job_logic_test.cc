@@ -1,3 +1,4 @@
+#include "ckpt/call_off.h"
 #include "tests/agent/job_logic_fixture.h"
 
 namespace gpurota::test {
@@ -153,6 +154,51 @@ TEST_F(JobLogic, ACancelDuringAGracePeriodWins) {
   pass(30);
   expect_steps({STEP_REAP});
   EXPECT_EQ(status().exit_code(), 130);
+}
+
+TEST_F(JobLogic, AJobWhoseLaunchEndsBeforeItsCancelTakesHoldGetsItsWarning) {
+  grant("a");
+  ASSERT_EQ(next(), STEP_LAUNCH);
+  ask(GOAL_CANCEL);
+  expect_steps({STEP_LAUNCH, STEP_WARN});
+  pass(30);
+  expect_steps({STEP_REAP});
+  EXPECT_EQ(status().state(), STATE_CANCELLED);
+  EXPECT_EQ(last_stint().ended_by(), ENDED_BY_CANCEL);
+}
+
+TEST_F(JobLogic, ALaunchThatIsCalledOffEndsAsACancelWithNoStint) {
+  grant("a");
+  ASSERT_EQ(next(), STEP_LAUNCH);
+  ask(GOAL_CANCEL);
+  finish({.setback = ckpt::called_off()});
+  expect_steps({STEP_REAP});
+  EXPECT_EQ(status().state(), STATE_CANCELLED);
+  EXPECT_EQ(status().exit_code(), 130);
+  EXPECT_EQ(status().stints_size(), 0);
+  EXPECT_FALSE(status().holds_gpus());
+  EXPECT_EQ(status().settled_revision(), order.revision());
+  EXPECT_FALSE(status().has_refusal());
+}
+
+TEST_F(JobLogic, AJobThatIsCancelledDuringItsRestoreNeverReturnsToItsGpus) {
+  start_and_store();
+  grant("a");
+  ASSERT_EQ(next(), STEP_RESTORE);
+  ask(GOAL_CANCEL);
+  const JobRecord restoring = job;
+  for (const bool called_off : {false, true}) {
+    SCOPED_TRACE(called_off ? "the restore is called off" : "the restore ends first");
+    job = restoring;
+    finish({.setback = called_off ? ckpt::Attempt(ckpt::called_off()) : std::nullopt});
+    expect_steps({STEP_REAP});
+    EXPECT_EQ(status().state(), STATE_CANCELLED);
+    EXPECT_EQ(status().stints_size(), 1);
+    EXPECT_EQ(status().images_size(), 0);
+    EXPECT_FALSE(status().holds_gpus());
+    EXPECT_EQ(status().settled_revision(), order.revision());
+    EXPECT_FALSE(status().has_refusal());
+  }
 }
 
 TEST_F(JobLogic, TheTimeLimitCountsEveryStintAndNotTheTimeBetween) {

@@ -57,6 +57,18 @@ Reached expect_sound(int count, const std::function<Scenario(int)>& make) {
   return reached;
 }
 
+TEST(Simulation, ACancelAtAnyMomentOfARestoreLeavesNothingBehind) {
+  const Reached reached = expect_sound(120, [](int timing) -> Scenario {
+    return {.hosts = 1,
+            .calm_at = 10,
+            .jobs = {{.work = 20}},
+            .incidents = {{.at = 2, .kind = Kind::kSuspend, .variant = kToStored},
+                          {.at = 3 + 0.02 * timing, .kind = Kind::kCancel}}};
+  });
+  EXPECT_TRUE(reached.contains("a restore was called off"));
+  EXPECT_FALSE(reached.contains("a job completed"));
+}
+
 TEST(Found, ARankThatHearsLateHasItsPeersRestartCount) {
   const Reached reached = expect_sound(1, [](int) -> Scenario {
     return {.gpus_per_host = 1,

@@ -89,7 +89,7 @@ Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& /*pids*
     return fail("CRIU cannot dump a process that is on a GPU");
   if (criu_fails(CriuRun::kDump, copy->job()))
     return Setback(world().random.pick({Setback::Kind::kPassing, Setback::Kind::kLost}), "CRIU failed");
-  const uint64_t number = *parse_number<uint64_t>(task.image.substr(task.image.rfind('/') + 1));
+  const uint64_t number = *parse_number<uint64_t>(base_name(task.image));
   world().history.images.push_back({copy->job(), here().index, number, now()});
   world().snapshots.push_back(copy->snapshot());
   TRY(write_image(task.image, {.is_directory = true, .image = world().snapshots.size() - 1}));
@@ -111,7 +111,10 @@ Attempt restore(const CriuTask& task, const proto::ImageManifest& /*manifest*/, 
                                 [&](pid_t pid) -> Result<> {
                                   init = pid;
                                   take_time();
-                                  if (is_called_off(task.work)) return called_off();
+                                  if (is_called_off(task.work)) {
+                                    reach("a restore was called off");
+                                    return called_off();
+                                  }
                                   if (criu_fails(CriuRun::kRestore, origin.job)) return fail("CRIU failed");
                                   reach(origin.host == here().index ? "a job was restored on its host"
                                                                     : "a job was restored on another host");
