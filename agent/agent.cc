@@ -8,16 +8,15 @@
 
 #include "agent/clients/adoptions.h"
 #include "agent/clients/client_server.h"
-#include "agent/cluster/lease_keeper.h"
+#include "agent/core.h"
 #include "agent/health/health.h"
 #include "agent/host/diagnosis.h"
+#include "agent/host/login_host.h"
 #include "agent/job_map.h"
-#include "agent/jobs/jobs.h"
 #include "agent/jobs/record_files.h"
 #include "agent/metrics.h"
 #include "agent/sandbox/process_tree.h"
 #include "agent/steps/steps.h"
-#include "agent/storage/storage.h"
 #include "agent/streams/streams.h"
 #include "agent/trusted_path.h"
 #include "agent/watch/watcher.h"
@@ -70,9 +69,7 @@ Result<> remove_cgroups(const Host& host) {
 }
 
 void log_diagnosis(const Host& host) {
-  // A host that has the device files is meant to have GPUs, and its driver is broken.
-  if (host.gpus.empty() && !path_exists(host.config.device_directory + "/nvidia0"))
-    return log::info("this host has no GPU, and serves as a login host");
+  if (is_login_host(host)) return log::info("this host has no GPU, and serves as a login host");
   for (const proto::Check& check : host.info.diagnosis().checks()) {
     if (!check.ok())
       log::warn("{}: {}, so {}; {}", check.name(), check.detail(), check.consequence(), check.remedy());
@@ -89,53 +86,19 @@ class Agent {
  public:
   Agent(const Host& host, proto::HostRecord record, health::Record health, Listeners listeners)
       : host_(host),
-        leader_(loop_, host.config, std::move(record),
-                {.hello = [this] { return hello(); },
-                 .on_assignment =
-                     [this](const proto::Assignment& assignment) {
-                       lease_.notice(assignment);
-                       jobs_.assign(assignment);
-                     },
-                 .on_response =
-                     [this](const auto& answer) { forwarder_.deliver(answer.ticket(), answer.response()); },
-                 .on_lost =
-                     [this] {
-                       forwarder_.leader_lost();
-                       streams_.leader_lost();
-                     },
-                 .on_stream = [this](const proto::StreamChunk& chunk) { streams_.receive(chunk); },
-                 .on_upcoming = [this](const proto::Upcoming& upcoming) { storage_.read_ahead(upcoming); },
-                 .on_lease = [this](const proto::Pong& pong) { return lease_.take(pong); },
-                 .on_repair = [this](const proto::RepairOrder& order) { health_.order(order); }}),
-        forwarder_(loop_, leader_),
-        health_(
-            loop_, host, std::move(health),
-            {.on_change = [this] { health_changed(); },
-             .on_job_fault = [this](const auto& gpu, const auto& fault) { jobs_.note_own_fault(gpu, fault); },
-             .occupant = [this](const std::string& gpu) { return jobs_.occupant(gpu); },
-             .restart = [this] { restart(); }}),
-        jobs_(loop_, host,
-              {.on_report = [this](const proto::JobReport& report) { job_changed(report); },
-               .taken_gpus = [this] { return watcher_.busy_gpus(); },
-               .on_images_dropped = [this](uint64_t job) { storage_.sweep_soon(job); },
-               .ruin_of = [this](const auto& gpus) { return health::ruin_of(health_.record(), gpus); },
-               .why_unfit = [this](const auto& gpus) { return health::why_unfit(health_.record(), gpus); },
-               .catch_up = [this](const auto& gpus) { health_.catch_up(gpus); },
-               .on_step = [this](proto::Step step, Seconds took,
-                                 bool failed) { metrics_.count_step(step, took, failed); }}),
-        job_map_(loop_, host.config.job_map_directory, host.info, [this] { return jobs_.records(); }),
-        storage_(loop_, host, jobs_, forwarder_, [this] { host_changed(watcher_.status()); }),
-        lease_(loop_, host, jobs_),
+        core_(loop_, host, std::move(record), core_handlers()),
+        health_(loop_, host, std::move(health), health_handlers()),
+        job_map_(loop_, host.config.job_map_directory, host.info, [this] { return core_.jobs.records(); }),
         watcher_(
             loop_, host,
-            [this](pid_t pid) { return jobs_.find_by_process(pid) != nullptr || health_.owns(pid); },
-            [this](const proto::HostStatus& status) { host_changed(status); }),
+            [this](pid_t pid) { return core_.jobs.find_by_process(pid) != nullptr || health_.owns(pid); },
+            [this](const proto::HostStatus& /*outsiders*/) { core_.send_status(); }),
         terminals_(loop_, host.config.name,
-                   {.find = [this](uint64_t job) { return jobs_.find(job); },
+                   {.find = [this](uint64_t job) { return core_.jobs.find(job); },
                     .directory = [&host](uint64_t job) { return directory_of(host, job); }}),
-        streams_(loop_, host, leader_, forwarder_, terminals_),
-        clients_(loop_, host, std::move(listeners.clients), forwarder_, storage_, streams_),
-        adoptions_(loop_, host, std::move(listeners.adoptions), forwarder_, jobs_),
+        streams_(loop_, host, core_.leader, core_.forwarder, terminals_),
+        clients_(loop_, host, std::move(listeners.clients), core_, streams_),
+        adoptions_(loop_, host, std::move(listeners.adoptions), core_.forwarder, core_.jobs),
         signals_(loop_.on_signals({SIGTERM, SIGINT}, [this] { loop_.stop(); })) {}
 
   /// Returns only if it cannot start.
@@ -149,11 +112,11 @@ class Agent {
         TRY(metrics::serve(loop_, {config.metrics_listen, config.metrics_token_file, config.state_directory},
                            [this](metrics::Page& page) { write_metrics(page); }));
     health_.start();
-    jobs_.carry_on(std::move(records));
+    core_.jobs.carry_on(std::move(records));
     job_map_.update();
     TRY(watcher_.start());
     TRY(replace_file(host_.config.state_directory + "/pid", fmt::format("{}\n", ::getpid()), 0644));
-    leader_.start();
+    core_.leader.start();
     const Subscription alive = systemd::announce_ready(loop_);
     loop_.run();
     watcher_.save();
@@ -163,52 +126,50 @@ class Agent {
   }
 
  private:
-  [[nodiscard]] proto::Hello hello() const {
-    proto::Hello hello;
-    hello.set_version(proto::kProtocolVersion);
-    *hello.mutable_host() = host_.info;
-    *hello.mutable_status() = watcher_.status();
-    hello.mutable_status()->set_stopping(jobs_.stopping());
-    health::add_to_status(health_.record(), *hello.mutable_status());
-    for (proto::JobReport& report : jobs_.reports()) *hello.add_jobs() = std::move(report);
-    size_t room = proto::kMaxFrame / 2;
-    for (const proto::JobReport& report : hello.jobs()) {
-      const proto::Assignment& assignment = jobs_.find(report.job())->assignment();
-      if (assignment.ByteSizeLong() > room) continue;
-      room -= assignment.ByteSizeLong();
-      *hello.add_assignments() = assignment;
-    }
-    return hello;
+  Core::Handlers core_handlers() {
+    return {
+        .status = [this] { return status(); },
+        .gpus = {.taken = [this] { return watcher_.busy_gpus(); },
+                 .ruin_of = [this](const auto& gpus) { return health::ruin_of(health_.record(), gpus); },
+                 .why_unfit = [this](const auto& gpus) { return health::why_unfit(health_.record(), gpus); },
+                 .catch_up = [this](const auto& gpus) { health_.catch_up(gpus); }},
+        .on_job_changed = [this](uint64_t job) { job_changed(job); },
+        .on_step = [this](proto::Step step, Seconds took,
+                          bool failed) { metrics_.count_step(step, took, failed); },
+        .on_stream = [this](const proto::StreamChunk& chunk) { streams_.receive(chunk); },
+        .on_repair = [this](const proto::RepairOrder& order) { health_.order(order); },
+        .on_leader_lost = [this] { streams_.leader_lost(); }};
+  }
+
+  health::Health::Handlers health_handlers() {
+    return {
+        .on_change = [this] { health_changed(); },
+        .on_job_fault = [this](const auto& gpu, const auto& fault) { core_.jobs.note_own_fault(gpu, fault); },
+        .occupant = [this](const std::string& gpu) { return core_.jobs.occupant(gpu); },
+        .restart = [this] { restart(); }};
+  }
+
+  [[nodiscard]] proto::HostStatus status() const {
+    proto::HostStatus status = watcher_.status();
+    health::add_to_status(health_.record(), status);
+    return status;
   }
 
   void write_metrics(metrics::Page& page) const {
-    Metrics::Sight sight{host_.info, watcher_.status(), jobs_.records(), leader_.has_leader()};
-    health::add_to_status(health_.record(), sight.status);
-    metrics_.write(sight, page);
+    metrics_.write({host_.info, status(), core_.jobs.records(), core_.leader.has_leader()}, page);
   }
 
-  void job_changed(const proto::JobReport& report) {
-    proto::AgentMessage message;
-    *message.mutable_report() = report;
-    leader_.send(message);
+  void job_changed(uint64_t job) {
     job_map_.update();
-    adoptions_.job_changed(report.job());
-    terminals_.job_changed(report.job());
-    streams_.job_changed(report.job());
-  }
-
-  void host_changed(const proto::HostStatus& status) {
-    proto::AgentMessage message;
-    *message.mutable_status() = status;
-    message.mutable_status()->set_stopping(jobs_.stopping());
-    health::add_to_status(health_.record(), *message.mutable_status());
-    leader_.send(message);
+    adoptions_.job_changed(job);
+    terminals_.job_changed(job);
+    streams_.job_changed(job);
   }
 
   /// The leader hears of an ailment first, so that it gives the GPUs that come free to no other job.
   void health_changed() {
-    host_changed(watcher_.status());
-    jobs_.health_changed();
+    core_.send_status();
+    core_.jobs.health_changed();
   }
 
   void restart() {
@@ -218,14 +179,10 @@ class Agent {
 
   const Host& host_;
   EventLoop loop_;
-  LeaderLink leader_;
-  Forwarder forwarder_;
+  Core core_;
   health::Health health_;
   Metrics metrics_;
-  Jobs jobs_;
   JobMap job_map_;
-  Storage storage_;
-  LeaseKeeper lease_;
   Watcher watcher_;
   Terminals terminals_;
   Streams streams_;

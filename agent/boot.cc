@@ -1,9 +1,7 @@
-// What the kernel says of this boot.
+#include "agent/boot.h"
 
 #include <ctime>
 
-#include "agent/job_directory.h"
-#include "agent/lease.h"
 #include "base/files.h"
 #include "base/text.h"
 

@@ -1,8 +1,7 @@
 #include "agent/config.h"
 
-#include <algorithm>
-
 #include "agent/health/settings.h"
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "base/text.h"
 #include "proto/labels.h"
@@ -31,6 +30,8 @@ Result<Seconds> parse_patience(const std::string& word) {
   return patience;
 }
 
+std::string as_written(const std::string& word) { return word; }
+
 Result<std::string> parse_leader(const std::string& word) {
   if (word.find('/') == std::string::npos) TRY(net::parse_address(word));
   return word;
@@ -47,11 +48,6 @@ Result<std::string> parse_own_address(const std::string& word) {
   return fail("{} must be a name or an IP address alone, with no port", in_quotes(word));
 }
 
-Result<std::string> parse_label(const std::string& word) {
-  TRY(proto::parse_label(word));
-  return word;
-}
-
 Result<std::string> parse_gpu(const std::string& word) { return std::string(trim(word)); }
 
 Result<std::string> parse_variable(const std::string& word) {
@@ -62,12 +58,12 @@ Result<std::string> parse_variable(const std::string& word) {
 
 Result<std::string> parse_cgroup(const std::string& word) {
   const auto names = split(word, "/");
-  if (!word.starts_with('/') || word.starts_with("/sys/") || std::count(names.begin(), names.end(), "..") > 0)
+  if (!word.starts_with('/') || word.starts_with("/sys/") || contains(names, ".."))
     return fail("{} is not a cgroup as /proc/self/cgroup names them, such as /batch.slice", in_quotes(word));
   return "/" + join(names, "/");
 }
 
-Result<std::string> parse_check(const std::string& word) {
+Result<std::string> parse_check_name(const std::string& word) {
   const Words checks{"cgroups", "namespaces", "device-filter", "store", "bpf"};
   return checks[TRY(one_of(word, checks))];
 }
@@ -104,8 +100,7 @@ Table<Config> with_health(Table<Config> table) {
              "How long the host may take to go down after the reboot hook; 0 is not to wait", parse_time,
              format_time),
       single("burn-in", Kind::kText, &Config::burn_in,
-             "What tests GPUs after a repair, in place of selftest --quick", parse_burn_in,
-             [](const std::string& line) { return line; }),
+             "What tests GPUs after a repair, in place of selftest --quick", parse_burn_in, as_written),
       list("health-check", &Config::checks,
            "NAME [every=D] [limit=D] [STATUS=RESPONSE] COMMAND: a check of this host",
            checked<health::parse_check>),
@@ -136,14 +131,13 @@ const Table<Config>& setting_table() {
                   "How long a leader may be silent before the agent connects anew", parse_timeout,
                   format_time)),
       single("address", Kind::kText, &Config::address, "Where the other hosts of a gang reach this one",
-             parse_own_address, [](const std::string& address) { return address; }),
+             parse_own_address, as_written),
       list("label", &Config::labels, "Say where this host stands, as domain=NAME, rack=NAME or the like",
-           parse_label),
+           checked<proto::parse_label>),
       text("leader-user", Kind::kText, &Config::leader_user,
            "The user that a leader on this host runs as, if that is not root"),
       single("parent-cgroup", Kind::kText, &Config::parent_cgroup,
-             "The cgroup that is delegated to gpurota, for jobs and supervisors", parse_cgroup,
-             [](const std::string& path) { return path; }),
+             "The cgroup that is delegated to gpurota, for jobs and supervisors", parse_cgroup, as_written),
       live(on_or_off("allow-root", &Config::allow_root, "Run jobs that root submits")),
       choice("mode", &Config::mode, {"enforce", "observe"},
              "enforce, or observe: only record who uses the GPUs"),
@@ -162,14 +156,14 @@ const Table<Config>& setting_table() {
       single(
           "metrics-listen", Kind::kText, &Config::metrics_listen, "Serve Prometheus at ADDRESS[:PORT]",
           [](const std::string& word) { return metrics::parse_listen(word, metrics::kAgentPort); },
-          [](const std::string& address) { return address; }),
+          as_written),
       text("metrics-token-file", Kind::kPath, &Config::metrics_token_file,
            "A file with the token that Prometheus must show; needed beyond loopback"),
       text("job-map-dir", Kind::kPath, &Config::job_map_directory,
            "Where to tell dcgm-exporter which jobs are on each GPU"),
       text("criu", Kind::kText, &Config::criu, "The CRIU program"),
       list("without", &Config::without, "Do without cgroups, namespaces, device-filter, store or bpf",
-           parse_check),
+           parse_check_name),
       single("lock-timeout", Kind::kText, &Config::lock_timeout,
              "How long a pause or a park waits for queued GPU work", parse_time, format_time),
       single("min-free-memory", Kind::kText, &Config::min_free_memory,

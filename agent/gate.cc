@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/files.h"
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace gpurota {
@@ -107,8 +108,7 @@ Result<> free_garbage_slots(int file, const Page& page) {
 
 std::optional<pid_t> first_busy(const Page& page, const std::vector<pid_t>& live_pids) {
   for (const Slot& slot : page.slots) {
-    if (control::is_taken(slot.owner) && slot.drained != page.header.gate &&
-        std::find(live_pids.begin(), live_pids.end(), slot.pid) != live_pids.end()) {
+    if (control::is_taken(slot.owner) && slot.drained != page.header.gate && contains(live_pids, slot.pid)) {
       return slot.pid;
     }
   }

@@ -1,5 +1,6 @@
 #include "agent/job_directory.h"
 
+#include "agent/boot.h"
 #include "base/text.h"
 #include "ckpt/files/safe_paths.h"
 #include "proto/stored.h"

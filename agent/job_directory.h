@@ -20,9 +20,6 @@ constexpr std::string_view kTerminal = "/terminal";
 constexpr std::string_view kTemporary = "/tmp";
 }  // namespace kit
 
-/// Differs after each boot, when pids and the monotonic clock start over.
-const std::string& boot_id();
-
 class JobDirectory {
  public:
   explicit JobDirectory(std::string path) : path_(std::move(path)) {}
@@ -34,6 +31,11 @@ class JobDirectory {
   [[nodiscard]] std::string status() const { return path_ + "/status"; }
   /// What a park under way has found so far.
   [[nodiscard]] std::string parking() const { return path_ + "/parking"; }
+  /// A ParkedState that names the processes which the driver is being asked to lock. It need not outlast a
+  /// boot.
+  [[nodiscard]] std::string locking() const { return path_ + "/locking"; }
+  /// The same, once the park has failed. A lock that was given up on may yet take hold.
+  [[nodiscard]] std::string unlock_due() const { return path_ + "/unlock-due"; }
   /// A LogPlace: where the log ended when the job first came to this host.
   [[nodiscard]] std::string log_start() const { return path_ + "/log-start"; }
   /// Names the life that has been sent its warning.

@@ -2,8 +2,7 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
+#include "agent/logic/job_record.h"
 #include "agent/trusted_path.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -30,8 +29,7 @@ Result<> make_trusted_directory(const std::string& path) {
 JobRecords holders_of(const proto::Gpu& gpu, const JobRecords& jobs) {
   JobRecords holders;
   for (const proto::JobRecord* job : jobs) {
-    if (job->status().holds_gpus() && std::count(job->gpus().begin(), job->gpus().end(), gpu.uuid()) > 0)
-      holders.push_back(job);
+    if (holds(*job, gpu.uuid())) holders.push_back(job);
   }
   return holders;
 }

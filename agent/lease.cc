@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "agent/boot.h"
 #include "agent/sandbox/cgroup.h"
 #include "agent/sandbox/process_tree.h"
 #include "base/files.h"

@@ -13,9 +13,6 @@
 
 namespace gpurota::agent {
 
-/// Unlike `monotonic_now`, it counts the time for which the host was suspended.
-Seconds time_since_boot();
-
 /// The file `lease` in the agent's state directory. Without one, jobs need no lease.
 class HostLease {
  public:

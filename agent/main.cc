@@ -14,12 +14,13 @@
 #include "base/install.h"
 #include "base/systemd.h"
 #include "proto/metrics/endpoint.h"
+#include "proto/names.h"
 
 namespace gpurota::agent {
 namespace {
 
-constexpr int kExitUsage = 2;
-constexpr int kExitFailure = 125;
+using proto::kExitOwnFailure;
+using proto::kExitRefused;
 
 settings::Program program() {
   return {
@@ -44,27 +45,27 @@ int complain(const std::string& message, int exit_code) {
 
 int print(const std::string& text) {
   const Result<> printed = write_all(STDOUT_FILENO, text);
-  return printed ? 0 : complain(printed.error().message, kExitFailure);
+  return printed ? 0 : complain(printed.error().message, kExitOwnFailure);
 }
 
 int run(int argc, char** argv) {
   Config defaults;
   defaults.name = net::own_name();
   const auto line = settings::parse_command_line(program(), fields_of(setting_table(), defaults), argc, argv);
-  if (!line) return complain(line.error().message, kExitUsage);
+  if (!line) return complain(line.error().message, kExitRefused);
   if (line->reply) return print(*line->reply);
   const settings::Source<Config> source{setting_table(), defaults, *line, complete};
   auto config = source.read();
-  if (!config) return complain(config.error().message, kExitUsage);
+  if (!config) return complain(config.error().message, kExitRefused);
   if (line->check_config) return print(format_config(fields_of(setting_table(), *config)));
   if (line->actions.empty()) {
     const Result<> token = metrics::check_token({config->metrics_listen, config->metrics_token_file});
-    if (!token) return complain(token.error().message, kExitUsage);
+    if (!token) return complain(token.error().message, kExitRefused);
   }
   if (config->leader.empty() && config->leaders.empty() && !is_enrolled(*config) && line->actions.empty()) {
     return complain(
         "--leader is required, or `leader` in the file given to --config, or `gpurota cluster join`",
-        kExitUsage);
+        kExitRefused);
   }
 
   systemd::set_up_log("agent");
@@ -75,7 +76,7 @@ int run(int argc, char** argv) {
   ::mallopt(M_MMAP_THRESHOLD, kOwnMappingFrom);
   if (line->actions.contains("join")) {
     const auto advice = join_cluster(*config, read_all(STDIN_FILENO).value_or(""));
-    return advice ? print(*advice) : complain(advice.error().message, kExitUsage);
+    return advice ? print(*advice) : complain(advice.error().message, kExitRefused);
   }
   // Jobs inherit this, and programs that load data in many workers need it as much as the agent does.
   if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -86,7 +87,7 @@ int run(int argc, char** argv) {
   const Result<> done = line->actions.contains("diagnose")   ? print_diagnosis(*config)
                         : line->actions.contains("end-jobs") ? end_jobs(*config)
                                                              : serve(*config, source);
-  return done ? 0 : complain(done.error().message, kExitFailure);
+  return done ? 0 : complain(done.error().message, kExitOwnFailure);
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/process.h"
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace gpurota::agent {
@@ -30,7 +31,7 @@ std::vector<std::string> named_gpus(std::string_view list, const std::vector<std
     const auto by_uuid = std::find_if(openable.begin(), openable.end(),
                                       [&](const std::string& uuid) { return uuid.starts_with(entry); });
     const size_t index = parse_number<size_t>(entry).value_or(by_uuid - openable.begin());
-    if (index >= openable.size() || std::count(named.begin(), named.end(), openable[index]) > 0) break;
+    if (index >= openable.size() || contains(named, openable[index])) break;
     named.push_back(openable[index]);
   }
   return named;
@@ -78,9 +79,8 @@ Result<std::optional<proto::JobSpec>> read_adoption_request(const adoption::Requ
   const std::vector<std::string> chosen = request.has_visible_devices != 0
                                               ? named_gpus(TRY(text_of(request.visible_devices)), openable)
                                               : openable;
-  const size_t ours = std::count_if(host.gpus().begin(), host.gpus().end(), [&](const proto::Gpu& gpu) {
-    return std::count(chosen.begin(), chosen.end(), gpu.uuid()) > 0;
-  });
+  const size_t ours = std::count_if(host.gpus().begin(), host.gpus().end(),
+                                    [&](const proto::Gpu& gpu) { return contains(chosen, gpu.uuid()); });
   if (ours == 0) return std::optional<proto::JobSpec>();
   if (ours < chosen.size()) return fail("CUDA_VISIBLE_DEVICES mixes GPUs that gpurota gives out with others");
   adoption.mutable_gpus()->Assign(chosen.begin(), chosen.end());

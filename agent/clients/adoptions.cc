@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "agent/boot.h"
 #include "agent/clients/adoption_request.h"
 #include "agent/jobs/record_files.h"
 #include "base/files.h"

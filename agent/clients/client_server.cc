@@ -2,10 +2,10 @@
 
 #include <thread>
 
+#include "agent/core.h"
 #include "agent/health/book.h"
 #include "agent/host/diagnosis.h"
 #include "agent/host/login_host.h"
-#include "agent/storage/storage.h"
 #include "agent/streams/streams.h"
 #include "base/unix_socket.h"
 
@@ -52,12 +52,10 @@ proto::Response answer(const Host& host, const proto::Diagnosis& diagnosis) {
 
 }  // namespace
 
-ClientServer::ClientServer(EventLoop& loop, const Host& host, Fd listener, Forwarder& leader,
-                           Storage& storage, Streams& streams)
+ClientServer::ClientServer(EventLoop& loop, const Host& host, Fd listener, Core& core, Streams& streams)
     : loop_(loop),
       host_(host),
-      leader_(leader),
-      storage_(storage),
+      core_(core),
       streams_(streams),
       listener_(loop, std::move(listener), [this](Fd socket) { accept(std::move(socket)); }) {}
 
@@ -96,7 +94,7 @@ void ClientServer::receive(uint64_t key, const std::string& payload) {
   client.first_request.reset();
   auto request = proto::parse_message<proto::Request>(payload);
   if (!request) client.connection->send_frame(refusal(request.error()));
-  if (!request || client.with_leader || client.awaits_diagnosis || client.connection->unsent() > 0)
+  if (!request || client.asking || client.awaits_diagnosis || client.connection->unsent() > 0)
     return disconnect(key);
   if (request->version() > proto::kProtocolVersion) {
     return client.connection->send(
@@ -115,10 +113,9 @@ void ClientServer::receive(uint64_t key, const std::string& payload) {
   if (request->has_submit()) request->mutable_submit()->mutable_spec()->clear_adoption();
   const auto reply = [&client](const proto::Response& response) {
     client.connection->send(response);
-    client.with_leader.reset();
+    client.asking.reset();
   };
-  client.with_leader = storage_.serve(*request, client.user, reply);
-  if (!client.with_leader) client.with_leader = leader_.ask(*std::move(request), client.user, reply);
+  client.asking = core_.serve(*std::move(request), client.user, reply);
 }
 
 void ClientServer::disconnect(uint64_t key) {

@@ -5,26 +5,25 @@
 #include <map>
 #include <memory>
 
-#include "agent/cluster/forwarder.h"
 #include "agent/host/host.h"
+#include "proto/client.pb.h"
 #include "proto/connection.h"
 
 namespace gpurota::agent {
 
-class Storage;
+class Core;
 class Streams;
 
 class ClientServer {
  public:
-  ClientServer(EventLoop& loop, const Host& host, Fd listener, Forwarder& leader, Storage& storage,
-               Streams& streams);
+  ClientServer(EventLoop& loop, const Host& host, Fd listener, Core& core, Streams& streams);
 
  private:
   struct Client {
     std::shared_ptr<proto::Connection> connection;
     proto::User user;
     /// A client has one request at a time.
-    Subscription with_leader;
+    Subscription asking;
     bool awaits_diagnosis = false;
     /// Runs until its first request.
     Subscription first_request;
@@ -44,8 +43,7 @@ class ClientServer {
 
   EventLoop& loop_;
   const Host& host_;
-  Forwarder& leader_;
-  Storage& storage_;
+  Core& core_;
   Streams& streams_;
   std::map<uint64_t, Client> clients_;
   std::map<uid_t, Share> shares_;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "agent/cluster/user_names.h"
+#include "base/ranges.h"
 #include "base/threads.h"
 
 namespace gpurota::agent {
@@ -22,7 +23,7 @@ bool is_prompt(const proto::Request& request) {
       Request::kShowBudgets,  Request::kApplyBudgets, Request::kListImages, Request::kListRevisions,
       Request::kClusterOrder, Request::kResume,       Request::kRepair,     Request::kSubmitGroups,
       Request::kListEvents,   Request::kGoodput,      Request::kActivity,   Request::kOverview};
-  return std::find(kPrompt.begin(), kPrompt.end(), request.kind_case()) != kPrompt.end();
+  return contains(kPrompt, request.kind_case());
 }
 
 bool same_ids(const proto::User& a, const proto::User& b) {

@@ -33,6 +33,9 @@ class Forwarder {
   void deliver(uint64_t ticket, const proto::Response& response);
   void leader_lost();
 
+  /// The answer while there is no leader.
+  [[nodiscard]] proto::Response unavailable() const;
+
  private:
   /// One user's requests. They go to the leader a few at a time, so a flood delays only its own user.
   struct Lane {
@@ -55,7 +58,6 @@ class Forwarder {
   void look_up(Lane& lane, const proto::User& user);
   void send(uint64_t ticket, proto::Request request);
   void abandon(uint64_t ticket);
-  [[nodiscard]] proto::Response unavailable() const;
 
   EventLoop& loop_;
   LeaderLink& leader_;

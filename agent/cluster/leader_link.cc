@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "agent/lease.h"
+#include "agent/boot.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "base/unix_socket.h"
@@ -161,8 +161,8 @@ Result<> LeaderLink::receive(const std::string& payload) {
   if (message.has_assignment()) handlers_.on_assignment(message.assignment());
   if (message.has_repair()) handlers_.on_repair(message.repair());
   if (message.has_response()) handlers_.on_response(message.response());
-  if (message.has_stream() && handlers_.on_stream) handlers_.on_stream(message.stream());
-  if (message.has_upcoming() && handlers_.on_upcoming) handlers_.on_upcoming(message.upcoming());
+  if (message.has_stream()) handlers_.on_stream(message.stream());
+  if (message.has_upcoming()) handlers_.on_upcoming(message.upcoming());
   return {};
 }
 
@@ -204,7 +204,7 @@ void LeaderLink::ping() {
 Result<> LeaderLink::take_pong(const proto::Pong& pong) {
   if (std::exchange(talk_.unanswered_ping, std::nullopt) != pong.sent_s())
     return fail("it answered a Ping that was not sent");
-  if (handlers_.on_lease) TRY(handlers_.on_lease(pong));
+  TRY(handlers_.on_lease(pong));
   talk_.expects_pongs = true;
   if (!std::exchange(talk_.has_pong, true) && pong.lease_s() > 0) ping();
   return {};

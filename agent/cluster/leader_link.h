@@ -24,12 +24,11 @@ class LeaderLink {
     std::function<void(const proto::Assignment&)> on_assignment;
     std::function<void(const proto::ForwardedResponse&)> on_response;
     std::function<void()> on_lost;
-    /// These three may be left out.
     std::function<void(const proto::StreamChunk&)> on_stream;
     std::function<void(const proto::Upcoming&)> on_upcoming;
     /// Puts the lease into force. The Pong's time is `time_since_boot`.
     std::function<Result<>(const proto::Pong&)> on_lease;
-    std::function<void(const proto::RepairOrder&)> on_repair = [](const proto::RepairOrder& /*order*/) {};
+    std::function<void(const proto::RepairOrder&)> on_repair;
   };
 
   /// What this host remembers of its cluster. Fails if the state directory is another host's.

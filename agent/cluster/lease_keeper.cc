@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/jobs/record_files.h"
+#include "agent/logic/job_record.h"
 #include "base/log.h"
 #include "base/threads.h"
 
@@ -12,11 +13,6 @@ namespace {
 
 /// The supervisors go first. This is well inside the margin that the leader allows.
 constexpr Seconds kHeadStart{0.5};
-
-bool is_with_supervisor(const proto::JobRecord& job) {
-  return job.step() == proto::STEP_LAUNCH || job.step() == proto::STEP_RESTORE ||
-         job.step() == proto::STEP_DUMP;
-}
 
 }  // namespace
 
@@ -68,9 +64,8 @@ void LeaseKeeper::stand_in() {
     lapsed ? log::warn("the lease has run out; jobs are frozen until a leader gives another")
            : log::info("there is a lease again; jobs go on");
   }
-  for (const proto::JobReport& report : jobs_.reports()) {
-    const proto::JobRecord* job = jobs_.find(report.job());
-    const JobDirectory directory = directory_of(host_, report.job());
+  for (const proto::JobRecord* job : jobs_.records()) {
+    const JobDirectory directory = directory_of(host_, job->status().job());
     if (is_with_supervisor(*job) || !directory.find_init()) continue;
     ++at_work_;
     // A freeze can take long.

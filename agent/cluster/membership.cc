@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "base/log.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "proto/net/token.h"
 #include "proto/stored.h"
@@ -55,8 +56,7 @@ class Application {
     TRY(net::Tls::for_host({identity_.key(), identity_.certificate(), identity_.authority()}));
     *identity_.mutable_leaders() = answer.leaders();
     // This host may know the leader by an address that the leader does not.
-    if (std::count(answer.leaders().begin(), answer.leaders().end(), leader_) == 0)
-      identity_.add_leaders(leader_);
+    if (!contains(answer.leaders(), leader_)) identity_.add_leaders(leader_);
     return identity_;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "proto/ailments.h"
 #include "proto/stored.h"
@@ -15,8 +16,6 @@ using proto::Ailment;
 
 /// Far more than a leader has under way on one host.
 constexpr int kMostRepairs = 256;
-
-bool has(const Gpus& gpus, const std::string& gpu) { return std::count(gpus.begin(), gpus.end(), gpu) > 0; }
 
 template <class Items, class Predicate>
 bool drop_if(Items& items, Predicate predicate) {
@@ -125,7 +124,7 @@ std::string describe(const Ailment& ailment) {
 std::string ruin_of(const Record& record, const Gpus& gpus) {
   for (const Ailment& ailment : record.ailments()) {
     if (ailment.action() == Ailment::EVICT && !is_from_check(ailment) &&
-        (ailment.gpu().empty() || has(gpus, ailment.gpu())))
+        (ailment.gpu().empty() || contains(gpus, ailment.gpu())))
       return fmt::format("its {} failed: {}", ailment.gpu().empty() ? "host" : "GPU", describe(ailment));
   }
   return "";
@@ -134,12 +133,13 @@ std::string ruin_of(const Record& record, const Gpus& gpus) {
 std::string why_unfit(const Record& record, const Gpus& gpus) {
   for (const Ailment& ailment : record.ailments()) {
     if (proto::is_left_to_leader(ailment)) continue;
-    const bool here = ailment.gpu().empty() ? ailment.action() == Ailment::EVICT : has(gpus, ailment.gpu());
+    const bool here =
+        ailment.gpu().empty() ? ailment.action() == Ailment::EVICT : contains(gpus, ailment.gpu());
     if (here && ailment.action() != Ailment::NOTE) return "there is a fault: " + describe(ailment);
   }
   for (const proto::KeptRepair& repair : record.repairs()) {
     const std::string reach = reach_of(repair.order());
-    if (!has_ended(repair) && needs_empty(repair.order()) && (reach.empty() || has(gpus, reach)))
+    if (!has_ended(repair) && needs_empty(repair.order()) && (reach.empty() || contains(gpus, reach)))
       return (reach.empty() ? "this host" : reach) + " is being repaired";
   }
   return "";
@@ -149,21 +149,21 @@ Gpus take_stock(Record& record, const Gpus& given_out, const Gpus& present, cons
   Gpus known;
   for (const proto::KnownGpu& gpu : record.gpus()) known.push_back(gpu.uuid());
   auto newcomers = std::count_if(given_out.begin(), given_out.end(),
-                                 [&](const std::string& gpu) { return !has(known, gpu); });
+                                 [&](const std::string& gpu) { return !contains(known, gpu); });
   Gpus missing;
   Gpus gone;
   for (const std::string& gpu : known) {
-    if (has(present, gpu)) continue;
+    if (contains(present, gpu)) continue;
     // A new GPU is taken to have replaced a missing one.
-    const bool expected = wanted.empty() ? newcomers-- <= 0 : has(wanted, gpu);
+    const bool expected = wanted.empty() ? newcomers-- <= 0 : contains(wanted, gpu);
     (expected ? missing : gone).push_back(gpu);
   }
-  drop_if(*record.mutable_ailments(), [&](const Ailment& ailment) { return has(gone, ailment.gpu()); });
+  drop_if(*record.mutable_ailments(), [&](const Ailment& ailment) { return contains(gone, ailment.gpu()); });
   drop_if(*record.mutable_gpus(), [&](const proto::KnownGpu& gpu) {
-    return !has(given_out, gpu.uuid()) && !has(missing, gpu.uuid());
+    return !contains(given_out, gpu.uuid()) && !contains(missing, gpu.uuid());
   });
   for (const std::string& gpu : given_out) {
-    if (!has(known, gpu)) record.add_gpus()->set_uuid(gpu);
+    if (!contains(known, gpu)) record.add_gpus()->set_uuid(gpu);
   }
   return missing;
 }

@@ -5,7 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "agent/job_directory.h"
+#include "agent/boot.h"
 #include "base/log.h"
 
 namespace gpurota::agent::health {

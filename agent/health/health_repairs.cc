@@ -3,9 +3,10 @@
 #include <thread>
 #include <utility>
 
+#include "agent/boot.h"
 #include "agent/health/health.h"
-#include "agent/job_directory.h"
 #include "base/log.h"
+#include "base/ranges.h"
 
 namespace gpurota::agent::health {
 
@@ -105,7 +106,7 @@ void Health::start_burn_in(proto::KeptRepair& repair) {
   relapse_ = whole_host && !missing_.empty() ? missing_.front() + " is still missing" : "";
   std::vector<Check> checks;
   for (const proto::Ailment& ailment : record_.ailments()) {
-    if (std::count(order.cures().begin(), order.cures().end(), ailment.id()) == 0) continue;
+    if (!contains(order.cures(), ailment.id())) continue;
     if (ailment.source() == "lost" && ailment.gpu().empty() && nvml::count_lost().value_or(1) > 0)
       relapse_ = ailment.detail();
     for (const auto& [name, check] : checks_) {

@@ -1,11 +1,11 @@
 #include "agent/health/judge.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <string_view>
 #include <utility>
 
 #include "base/nvidia/nvml_abi.h"
+#include "base/ranges.h"
 
 namespace gpurota::agent::health {
 
@@ -23,15 +23,11 @@ constexpr double kEarlyPart = 0.1;
 /// Readings closer together than this give no fair rate.
 constexpr Seconds kShortestSpan{0.2};
 
-bool among(unsigned xid, std::initializer_list<unsigned> codes) {
-  return std::find(codes.begin(), codes.end(), xid) != codes.end();
-}
-
 bool is_nvlink(unsigned xid) { return xid == 74 || (xid >= 144 && xid <= 150); }
 
 Response catalogued(unsigned xid) {
-  if (among(xid, {8, 11, 13, 25, 31, 32, 69, 94})) return Response::kJob;
-  if (among(xid, {46, 48, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}))
+  if (contains({8, 11, 13, 25, 31, 32, 69, 94}, xid)) return Response::kJob;
+  if (contains({46, 48, 62, 64, 95, 109, 110, 119, 120, 136, 140, 143, 155, 156, 158}, xid))
     return Response::kEvict;
   return xid == 79 || is_nvlink(xid) ? Response::kHost : Response::kLog;
 }
@@ -62,7 +58,7 @@ class Judge {
       const Finding& found =
           verdict_.findings.emplace_back(judge_xid(reading_.gpu, xid, vitals_.recovery, standards_.rules));
       if (standards_.rules.contains(found.source)) history_.advice_overruled = true;
-      if (among(xid, {48, 94, 95, 140})) history_.errors_explained_until = reading_.at + kErrorsLag;
+      if (contains({48, 94, 95, 140}, xid)) history_.errors_explained_until = reading_.at + kErrorsLag;
     }
     if (!vitals_.lost.empty()) {
       find("lost", Response::kHost, "the GPU cannot be reached: " + vitals_.lost, "reboot");

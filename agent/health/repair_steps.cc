@@ -2,17 +2,17 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <set>
 #include <thread>
 
+#include "agent/boot.h"
 #include "agent/health/judge.h"
-#include "agent/job_directory.h"
 #include "base/files.h"
 #include "base/install.h"
 #include "base/log.h"
 #include "base/nvidia/nvml_access.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "ckpt/procfs.h"
 
@@ -77,7 +77,7 @@ bool awaits_reboot(const proto::RepairOrder& order, const Result<int>& status) {
 Result<> check_links(const Host& host, const proto::RepairOrder& order) {
   const Record record = TRY(load_record(host.config));
   for (const proto::Ailment& ailment : record.ailments()) {
-    const bool is_cured = std::count(order.cures().begin(), order.cures().end(), ailment.id()) > 0;
+    const bool is_cured = contains(order.cures(), ailment.id());
     if (!is_cured || ailment.source() != "nvlink") continue;
     const auto is_up = [&] {
       const auto vitals = nvml::read_vitals(ailment.gpu(), true);
@@ -188,9 +188,7 @@ Result<std::string> burn_in(const Host& host, const proto::RepairOrder& order,
 
 bool works_for(pid_t pid, const proto::RepairOrder& order) {
   // Anyone can set a variable.
-  const std::string line = ckpt::proc_field(ckpt::proc_path(pid, "status"), "Uid").value_or("");
-  const auto uids = split(line, " \t");
-  if (uids.empty() || parse_number<uid_t>(uids.front()) != ::geteuid()) return false;
+  if (ckpt::real_uid(pid) != ::geteuid()) return false;
   const std::string environment = read_file(ckpt::proc_path(pid, "environ")).value_or("");
   // That of a process which is exiting has gone already.
   return environment.empty() ||

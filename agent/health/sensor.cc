@@ -6,6 +6,7 @@
 
 #include "base/nvidia/nvml_abi.h"
 #include "base/nvidia/nvml_access.h"
+#include "base/ranges.h"
 #include "base/threads.h"
 
 namespace gpurota::agent::health {
@@ -100,7 +101,7 @@ void Sensor::look_for_missing() {
     nvml_ = *std::move(loaded);
   }
   for (const Nvml::Gpu& gpu : nvml_->gpus().value_or({})) {
-    if (std::count(missing_.begin(), missing_.end(), gpu.uuid) > 0) return handlers_.on_return();
+    if (contains(missing_, gpu.uuid)) return handlers_.on_return();
   }
 }
 
@@ -120,7 +121,7 @@ void Sensor::hand_over(std::map<std::string, Reading> readings, Seconds first_wa
     const std::optional<nvml::Xid> xid = xids_.next(taken == 0 ? first_wait : Seconds(0)).value_or({});
     if (!xid) break;
     std::vector<unsigned>& codes = xids[xid->gpu];
-    if (std::count(codes.begin(), codes.end(), xid->code) == 0) codes.push_back(xid->code);
+    if (!contains(codes, xid->code)) codes.push_back(xid->code);
   }
   for (auto& [gpu, codes] : xids) {
     // The very fault may have hung the driver, and must be reported all the same.

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "base/text.h"
 
@@ -130,7 +131,7 @@ Result<Rules> parse_rules(const std::vector<std::string>& texts) {
     const auto [written, response] = TRY(halves_of(text, "SOURCE=RESPONSE"));
     const std::string source = lower_case(written);
     const auto xid = parse_number<unsigned>(source.starts_with("xid-") ? source.substr(4) : source);
-    if (!xid && std::count(others.begin(), others.end(), source) == 0)
+    if (!xid && !contains(others, source))
       return fail("{} is not an Xid's number, or one of {}", in_quotes(source), join(others, ", "));
     const Response parsed = TRY(parse_response(response, xid.has_value()));
     rules[xid ? fmt::format("xid-{}", *xid) : source] = parsed;

@@ -232,7 +232,7 @@ class Doctor {
   Finding namespaces() {
     proto::Abilities hoped = can_;
     hoped.set_namespaces(true);
-    trial_.emplace(host_, confinement_for(host_, hoped, "trial"));
+    trial_.emplace(host_, host_.confinement_for(hoped, "trial"));
     TRY(trial_->launch());
     return std::string("a trial job ran in PID, mount and IPC namespaces of its own");
   }
@@ -290,15 +290,5 @@ class Doctor {
 }  // namespace
 
 proto::Diagnosis diagnose(const Host& host) { return Doctor(host).run(); }
-
-proto::Confinement confinement_for(const Host& host, const proto::Abilities& abilities,
-                                   const std::string& name) {
-  proto::Confinement confinement;
-  if (const auto own = host.find_cgroup(); own && abilities.cgroups())
-    confinement.set_cgroup(own->child(name).path());
-  confinement.set_namespaces(abilities.namespaces());
-  confinement.set_device_filter(abilities.device_filter());
-  return confinement;
-}
 
 }  // namespace gpurota::agent

@@ -3,15 +3,10 @@
 
 #include "agent/host/host.h"
 #include "proto/host.pb.h"
-#include "proto/job_directory.pb.h"
 
 namespace gpurota::agent {
 
 /// Takes a moment: it launches, dumps and restores a small job. Makes the agent's cgroup where it can.
 proto::Diagnosis diagnose(const Host& host);
-
-/// What a job called `name` gets on a host with these abilities.
-proto::Confinement confinement_for(const Host& host, const proto::Abilities& abilities,
-                                   const std::string& name);
 
 }  // namespace gpurota::agent

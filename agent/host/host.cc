@@ -9,6 +9,7 @@
 #include "agent/host/topology.h"
 #include "base/files.h"
 #include "base/install.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "ckpt/cpu.h"
 
@@ -45,11 +46,11 @@ Result<> choose_gpus(Host& host) {
   const std::vector<std::string>& wanted = host.config.gpus;
   const std::vector<std::string> present = host.all_uuids();
   for (const std::string& uuid : wanted) {
-    if (std::count(present.begin(), present.end(), uuid) == 0 && !health::was_known(host.config, uuid))
+    if (!contains(present, uuid) && !health::was_known(host.config, uuid))
       return fail("this host has no GPU {}", uuid);
   }
   for (const HostGpu& gpu : host.gpus) {
-    if (!wanted.empty() && std::count(wanted.begin(), wanted.end(), gpu.info.uuid()) == 0) continue;
+    if (!wanted.empty() && !contains(wanted, gpu.info.uuid())) continue;
     if (host.nvml->mig_mode(gpu.info.uuid()).value_or(false)) continue;
     if (static_cast<size_t>(host.info.gpus_size()) == host.config.max_gpus) break;
     *host.info.add_gpus() = gpu.info;
@@ -124,8 +125,7 @@ std::optional<Cgroup> Host::supervisors() const {
 std::vector<dev_t> Host::devices_of(const std::vector<std::string>& uuids) const {
   std::vector<dev_t> devices;
   for (const HostGpu& gpu : gpus) {
-    if (gpu.device && std::count(uuids.begin(), uuids.end(), gpu.info.uuid()) > 0)
-      devices.push_back(*gpu.device);
+    if (gpu.device && contains(uuids, gpu.info.uuid())) devices.push_back(*gpu.device);
   }
   return devices;
 }
@@ -144,6 +144,14 @@ std::vector<std::string> Host::all_uuids() const {
   uuids.reserve(gpus.size());
   for (const HostGpu& gpu : gpus) uuids.push_back(gpu.info.uuid());
   return uuids;
+}
+
+proto::Confinement Host::confinement_for(const proto::Abilities& able, const std::string& name) const {
+  proto::Confinement confinement;
+  if (const auto own = find_cgroup(); own && able.cgroups()) confinement.set_cgroup(own->child(name).path());
+  confinement.set_namespaces(able.namespaces());
+  confinement.set_device_filter(able.device_filter());
+  return confinement;
 }
 
 }  // namespace gpurota::agent

@@ -17,6 +17,7 @@
 #include "ckpt/parking/gpu_mover.h"
 #include "ckpt/parking/host_memory.h"
 #include "proto/host.pb.h"
+#include "proto/job_directory.pb.h"
 
 namespace gpurota::agent {
 
@@ -43,6 +44,9 @@ struct Host {
   [[nodiscard]] Result<Cgroup> find_cgroup() const;
   /// Where supervisors live, out of reach of whatever stops the agent.
   [[nodiscard]] std::optional<Cgroup> supervisors() const;
+  /// What a job called `name` gets here, given what the host is `able` to do.
+  [[nodiscard]] proto::Confinement confinement_for(const proto::Abilities& able,
+                                                   const std::string& name) const;
   [[nodiscard]] std::vector<dev_t> devices_of(const std::vector<std::string>& uuids) const;
   [[nodiscard]] std::vector<std::string> all_uuids() const;
   /// The available memory below which parked jobs are stored.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "agent/host/diagnosis.h"
 #include "agent/jobs/record_files.h"
 #include "agent/logic/grant.h"
 #include "agent/logic/job_images.h"
@@ -12,7 +11,6 @@
 #include "base/log.h"
 #include "base/nvidia/nvml_access.h"
 #include "base/threads.h"
-#include "ckpt/parking/park.h"
 #include "proto/image_fit.h"
 #include "proto/names.h"
 
@@ -21,15 +19,8 @@ namespace gpurota::agent {
 namespace {
 
 constexpr Seconds kHeartbeat{5};
-constexpr Seconds kRetry{1};
-/// A job is ended whatever has become of the driver.
-constexpr Seconds kReapPatience{5};
 
 std::vector<std::string> listed(const auto& gpus) { return {gpus.begin(), gpus.end()}; }
-
-bool holds(const proto::JobRecord& job, const std::string& gpu) {
-  return job.status().holds_gpus() && std::count(job.gpus().begin(), job.gpus().end(), gpu) > 0;
-}
 
 bool same(const auto& a, const auto& b) { return a.SerializeAsString() == b.SerializeAsString(); }
 
@@ -128,7 +119,7 @@ const proto::JobRecord* Jobs::find_by_process(pid_t pid) const {
 
 void Jobs::health_changed() {
   for (const auto& [id, job] : jobs_) {
-    if (job.record.status().holds_gpus() && !handlers_.ruin_of(listed(job.record.gpus())).empty())
+    if (job.record.status().holds_gpus() && !handlers_.gpus.ruin_of(listed(job.record.gpus())).empty())
       advance(id);
   }
 }
@@ -157,7 +148,8 @@ void Jobs::advance(uint64_t id) {
     return;
   }
   if (!job.working) watch_init(id, job);
-  keep_meters(job);
+  if (!in_stint(job.record)) job.meter.stop();
+  if (in_stint(job.record) && host_.nvml) job.meter.start(loop_, *host_.nvml, listed(job.record.gpus()));
   if (!job.record.status().holds_gpus()) job.own_fault.clear();
   const Now now = read_clocks();
   const Facts facts = facts_for(job);
@@ -220,7 +212,7 @@ void Jobs::start_step(uint64_t id, Job& job) {
     // A job can die of a fault, or be parked with its damage, before the driver's word of it has been heard.
     const bool failed = reaping && record.ending() != proto::ENDING_CANCEL && outcome.exit_code != 0;
     if (in_stint(record) && (failed || record.step() == proto::STEP_PARK))
-      handlers_.catch_up(listed(record.gpus()));
+      handlers_.gpus.catch_up(listed(record.gpus()));
     loop_.post([this, id, serial, done = std::move(outcome)] {
       // A cancel may have left this step behind.
       const auto found = jobs_.find(id);
@@ -245,38 +237,12 @@ void Jobs::step_finished(uint64_t id, Outcome outcome) {
     job.init.reset();
     job.init_watch.reset();
   }
-  if (step != proto::STEP_AUDIT && in_stint(job.record)) outcome.use = take_use(id, job);
+  if (step != proto::STEP_AUDIT && in_stint(job.record))
+    outcome.use = job.meter.take(host_.seating.take_figures(id));
   finish_step(job.record, outcome, facts_for(job), read_clocks());
   job.memory_wanted = job.memory_wanted && can_be_stored(job.record, host_.abilities());
   advance(id);
   if (outcome.setback && outcome.setback->kind == ckpt::Setback::Kind::kShortOfMemory) free_memory();
-}
-
-void Jobs::keep_meters(Job& job) {
-  if (!in_stint(job.record)) job.meters.clear();
-  if (!in_stint(job.record) || !job.meters.empty() || !host_.nvml) return;
-  // Where the driver has no figure, the stint's busy time is unknown, and not 0.
-  for (const std::string& gpu : job.record.gpus()) {
-    if (!host_.nvml->utilisation(gpu)) return;
-  }
-  for (const std::string& gpu : job.record.gpus()) job.meters.emplace_back(loop_, *host_.nvml, gpu);
-  job.metered_busy = {};
-  job.metered_at = monotonic_now();
-}
-
-/// The shim times a job's work only beside a co-tenant. For the rest of its turns the GPU's own figure
-/// serves.
-SliceUse Jobs::take_use(uint64_t id, Job& job) {
-  const SliceFigures figures = host_.seating.take_figures(id);
-  SliceUse use{.sliced = figures.sliced, .first_kernel = figures.first_kernel};
-  if (job.meters.empty()) return use;
-  Seconds mean{};
-  for (BusyMeter& meter : job.meters) mean += meter.busy() / static_cast<double>(job.meters.size());
-  const Seconds now = monotonic_now();
-  const Seconds worked = mean - std::exchange(job.metered_busy, mean);
-  const Seconds passed = now - std::exchange(job.metered_at, now);
-  use.busy = figures.busy + (figures.sliced - figures.timed) * std::clamp(worked / passed, 0.0, 1.0);
-  return use;
 }
 
 /// An init is watched directly, so its end is seen whatever has become of its supervisor.
@@ -290,58 +256,6 @@ void Jobs::watch_init(uint64_t id, Job& job) {
   });
 }
 
-void Jobs::forget(uint64_t id, Job& job) {
-  const proto::JobReport& status = job.record.status();
-  if (job.working || status.holds_gpus() ||
-      !(proto::has_ended(status.state()) || status.state() == proto::STATE_PENDING)) {
-    return log::warn("job {} is {}, so its record is kept", id, proto::name_of(status.state()));
-  }
-  delete_record(id, job);
-}
-
-void Jobs::delete_record(uint64_t id, Job& job) {
-  job.forgetting = true;
-  job.timer.reset();
-  job.meters.clear();
-  job.init_watch.reset();
-  host_.tiers.abandon(id);
-  run_detached([this, id, record = job.record]() mutable {
-    if (record.discarded()) {
-      const nvml::Patience patience(kReapPatience);
-      cancel_at_once(record, "");
-      // Until then it keeps its GPUs from other jobs.
-      while (const auto setback = run_step(host_, directory_of(host_, id), record).setback) {
-        log::warn("job {} cannot be killed yet: {}", id, setback->message);
-        sleep_for(kRetry);
-      }
-    }
-    if (const auto deleted = delete_job(directory_of(host_, id)); !deleted)
-      log::warn("{}", deleted.error().message);
-    loop_.post([this, id] {
-      const std::optional<proto::Assignment> waiting = std::move(jobs_.at(id).waiting);
-      const proto::JobRecord& gone = jobs_.at(id).record;
-      const bool had_images = gone.dumps() > 0 && !gone.discarded();
-      jobs_.erase(id);
-      if (had_images) handlers_.on_images_dropped(id);
-      if (waiting) assign(*waiting);
-    });
-  });
-}
-
-/// Stores the parked job that holds the most, one at a time.
-void Jobs::free_memory() {
-  std::optional<std::pair<Bytes, uint64_t>> largest;
-  for (const auto& [id, job] : jobs_) {
-    if (!is_reported(job)) continue;
-    if (job.memory_wanted) return;
-    if (!can_be_stored(job.record, host_.abilities()) || job.record.status().holds_gpus()) continue;
-    largest = std::max(largest, std::optional(std::pair(ckpt::total_used(job.record.parked()), id)));
-  }
-  if (!largest) return;
-  jobs_.at(largest->second).memory_wanted = true;
-  advance(largest->second);
-}
-
 void Jobs::send_heartbeats() {
   for (auto& [id, job] : jobs_) {
     if (in_stint(job.durable) && is_reported(job)) tell(job);
@@ -350,24 +264,21 @@ void Jobs::send_heartbeats() {
 }
 
 Facts Jobs::facts_for(const Job& job) const {
-  const auto storable = [&](const auto& other) {
-    return can_be_stored(other.second.record, host_.abilities());
-  };
   Facts facts{.host = host_.config.name,
               .abilities = host_.abilities(),
               .moves_proven = host_.moves.proven().has_value(),
               .processes_gone = has_processes(job.record) && (!job.init || job.init->ended()),
               .memory_wanted = job.memory_wanted,
-              .memory_coming = std::any_of(jobs_.begin(), jobs_.end(), storable)};
+              .memory_coming = any_can_be_stored()};
   facts.tier = host_.tiers.id();
   facts.stopping = stopping_;
-  if (job.record.status().holds_gpus()) facts.ruin = handlers_.ruin_of(listed(job.record.gpus()));
+  if (job.record.status().holds_gpus()) facts.ruin = handlers_.gpus.ruin_of(listed(job.record.gpus()));
   facts.own_fault = job.own_fault;
   if (job.record.status().state() == proto::STATE_STORED && !job.record.images().empty())
     facts.misfit = proto::misfit(host_.info, newest_image(job.record)->info().needs()).value_or("");
   if (!in_stint(job.record)) {
     facts.confinement =
-        confinement_for(host_, host_.abilities(), fmt::format("job-{}", job.record.status().job()));
+        host_.confinement_for(host_.abilities(), fmt::format("job-{}", job.record.status().job()));
   }
   if (job.record.assignment().incarnation() > job.record.status().incarnation())
     facts.cannot_grant = cannot_grant(job);
@@ -375,14 +286,15 @@ Facts Jobs::facts_for(const Job& job) const {
 }
 
 std::string Jobs::cannot_grant(const Job& job) const {
-  if (std::string why = handlers_.why_unfit(listed(job.record.assignment().gpus())); !why.empty()) return why;
+  if (std::string why = handlers_.gpus.why_unfit(listed(job.record.assignment().gpus())); !why.empty())
+    return why;
   std::vector<const proto::JobRecord*> holders;
   for (const auto& [id, other] : jobs_) {
     // Until its release is durable, a restarted agent would take the GPUs to be that job's still.
     const proto::JobRecord& record = other.record.status().holds_gpus() ? other.record : other.durable;
     if (&other != &job && record.status().holds_gpus()) holders.push_back(&record);
   }
-  return why_not_grant(job.record.assignment(), host_.config, host_.info, holders, handlers_.taken_gpus());
+  return why_not_grant(job.record.assignment(), host_.config, host_.info, holders, handlers_.gpus.taken());
 }
 
 }  // namespace gpurota::agent

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <list>
 #include <map>
 #include <optional>
 #include <set>
@@ -12,9 +11,9 @@
 #include "agent/host/host.h"
 #include "agent/job_directory.h"
 #include "agent/jobs/idle_watch.h"
+#include "agent/jobs/stint_meter.h"
 #include "agent/logic/job_images.h"
 #include "agent/logic/job_logic.h"
-#include "agent/watch/busy_meter.h"
 #include "base/event_loop.h"
 
 namespace gpurota::agent {
@@ -23,19 +22,28 @@ namespace gpurota::agent {
 /// may stop at any point, so it stops by exiting.
 class Jobs {
  public:
+  using Gpus = std::vector<std::string>;
+
+  /// What others know of the host's GPUs. By default all is well with them.
+  struct Lookout {
+    /// Those that processes outside any job are using.
+    std::function<std::set<std::string>()> taken = [] { return std::set<std::string>(); };
+    /// Why what runs on some can no longer be trusted, and why nothing may start there. Empty if not so.
+    std::function<std::string(const Gpus&)> ruin_of = [](const Gpus& /*gpus*/) { return ""; };
+    std::function<std::string(const Gpus&)> why_unfit = [](const Gpus& /*gpus*/) { return ""; };
+    /// Called on a step's thread: what has befallen these must reach the loop before the outcome does.
+    std::function<void(const Gpus&)> catch_up = [](const Gpus& /*gpus*/) {};
+  };
+
+  /// A step has taken so long, and has failed or not.
+  using OnStep = std::function<void(proto::Step, Seconds, bool)>;
+
   struct Handlers {
     std::function<void(const proto::JobReport&)> on_report;
-    /// The GPUs that processes outside any job are using.
-    std::function<std::set<std::string>()> taken_gpus;
     /// The job may have shared images that are no longer needed.
-    std::function<void(uint64_t)> on_images_dropped = [](uint64_t /*job*/) {};
-    /// Why what runs on some GPUs can no longer be trusted, and why nothing may start there. Empty if not so.
-    std::function<std::string(const std::vector<std::string>&)> ruin_of;
-    std::function<std::string(const std::vector<std::string>&)> why_unfit;
-    /// Called on a step's thread: what has befallen these GPUs must reach the loop before the outcome does.
-    std::function<void(const std::vector<std::string>&)> catch_up;
-    /// A step has taken so long, and has failed or not.
-    std::function<void(proto::Step, Seconds, bool)> on_step = [](proto::Step, Seconds, bool) {};
+    std::function<void(uint64_t)> on_images_dropped;
+    OnStep on_step;
+    Lookout gpus;
   };
 
   Jobs(EventLoop& loop, const Host& host, Handlers handlers);
@@ -89,10 +97,7 @@ class Jobs {
     /// The leader has no more use for the record. An assignment that comes while it is being deleted waits.
     bool forgetting = false;
     std::optional<proto::Assignment> waiting;
-    /// One for each of its GPUs during a stint, with their mean and the time when they were last read.
-    std::list<BusyMeter> meters;
-    Seconds metered_busy{};
-    Seconds metered_at{};
+    StintMeter meter;
     IdleWatch idle_watch;
     std::optional<Process> init;
     Subscription init_watch;
@@ -105,23 +110,21 @@ class Jobs {
     Subscription progress_timer;
   };
 
+  static constexpr Seconds kRetry{1};
+  /// A job is ended whatever has become of the driver.
+  static constexpr Seconds kReapPatience{5};
+
+  static bool is_reported(const Job& job);
   void advance(uint64_t id);
   Result<> persist(Job& job, const Now& now);
   void start_step(uint64_t id, Job& job);
   void step_finished(uint64_t id, Outcome outcome);
-  /// Calls off a step that holds up a cancel, and in the end leaves it behind. Says when to look again.
-  std::optional<Seconds> hurry_cancel(uint64_t id, Job& job, const Now& now);
-  void keep_meters(Job& job);
-  SliceUse take_use(uint64_t id, Job& job);
   void watch_init(uint64_t id, Job& job);
-  void forget(uint64_t id, Job& job);
-  void delete_record(uint64_t id, Job& job);
-  void free_memory();
   void send_heartbeats();
   [[nodiscard]] Facts facts_for(const Job& job) const;
   [[nodiscard]] std::string cannot_grant(const Job& job) const;
 
-  static bool is_reported(const Job& job);
+  // In jobs_images.cc.
   [[nodiscard]] bool awaits_sharing(const Job& job) const;
   /// Starts a copy to the shared tier if one is due, or says when to look again.
   std::optional<Seconds> keep_shared(uint64_t id, Job& job, const Now& now);
@@ -129,10 +132,20 @@ class Jobs {
   [[nodiscard]] proto::JobReport report(const Job& job) const;
   void tell(Job& job);
   void watch_progress(uint64_t id, Job& job);
+
+  // In jobs_room.cc.
+  [[nodiscard]] bool any_can_be_stored() const;
   void watch_memory();
+  void free_memory();
   /// If there is anything to delete, the job's step is then done again.
   bool make_room(uint64_t id, Shortage shortage);
+
+  // In jobs_leaving.cc.
+  /// Calls off a step that holds up a cancel, and in the end leaves it behind. Says when to look again.
+  std::optional<Seconds> hurry_cancel(uint64_t id, Job& job, const Now& now);
+  void forget(uint64_t id, Job& job);
   void discard(uint64_t id, Job& job);
+  void delete_record(uint64_t id, Job& job);
 
   EventLoop& loop_;
   const Host& host_;

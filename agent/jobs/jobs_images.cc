@@ -1,4 +1,5 @@
-// The part of Jobs that moves images between tiers, and empties the host.
+// Copies jobs' images to the shared tier, reports the progress of images, and takes in what checks have
+// found.
 
 #include <algorithm>
 
@@ -6,11 +7,7 @@
 #include "agent/jobs/record_files.h"
 #include "agent/logic/job_images.h"
 #include "agent/logic/job_record.h"
-#include "agent/sandbox/process_tree.h"
-#include "agent/steps/job_site.h"
 #include "agent/steps/steps.h"
-#include "agent/storage/local_images.h"
-#include "base/files.h"
 #include "base/log.h"
 #include "base/threads.h"
 #include "ckpt/image/image.h"
@@ -26,7 +23,6 @@ constexpr Seconds kLongestCopyPause{30};
 /// Each try may read and write the whole image before it fails.
 constexpr Seconds kLongestPauseWhenStuck{600};
 constexpr Seconds kProgressGap{0.25};
-constexpr Seconds kMemoryGap{0.25};
 
 bool moves_an_image(const proto::JobRecord& job) {
   return job.step() == proto::STEP_DUMP || job.step() == proto::STEP_RESTORE;
@@ -155,109 +151,10 @@ void Jobs::watch_progress(uint64_t id, Job& job) {
   });
 }
 
-void Jobs::watch_memory() {
-  const auto storable = [&](const auto& entry) {
-    return can_be_stored(entry.second.record, host_.abilities());
-  };
-  if (memory_timer_ || std::none_of(jobs_.begin(), jobs_.end(), storable)) return;
-  memory_timer_ = loop_.after(kMemoryGap, [this] {
-    memory_timer_.reset();
-    if (ckpt::HostMemory::available() < host_.store_below()) free_memory();
-    watch_memory();
-  });
-}
-
-std::vector<Jobs::Spared> Jobs::spare_images(const std::function<bool(const proto::JobRecord&)>& chosen,
-                                             bool dry_run) {
-  std::vector<Spared> all;
-  for (auto& [id, job] : jobs_) {
-    // A dump or a restore reads no image but the newest, which is never spared while one can be under way.
-    if (!is_reported(job) || !chosen(job.record)) continue;
-    proto::JobRecord lean = job.record;
-    if (!spare_local_images(lean)) continue;
-    const JobDirectory directory = directory_of(host_, id);
-    std::vector<Spared> spared;
-    for (const proto::KeptImage& image : job.record.images()) {
-      if (image.info().local() && !keeps_locally(lean, image.info().number()))
-        spared.push_back({id, image.info(), directory.image(image.info().number())});
-    }
-    if (!dry_run) {
-      publish_images(lean);
-      std::swap(job.record, lean);
-      if (!persist(job, read_clocks())) {
-        std::swap(job.record, lean);
-        continue;
-      }
-      // Under another name it can be deleted at leisure, even if the job fetches that image again meanwhile.
-      for (Spared& image : spared) {
-        const std::string doomed = image.path + ".spared";
-        if (rename_path(image.path, doomed)) image.path = doomed;
-      }
-    }
-    all.insert(all.end(), spared.begin(), spared.end());
-  }
-  return all;
-}
-
-bool Jobs::make_room(uint64_t id, Shortage shortage) {
-  const uint32_t owner = jobs_.at(id).record.assignment().spec().owner().uid();
-  const auto spared = spare_images(
-      [&](const proto::JobRecord& job) {
-        return shortage == Shortage::kHosts || job.assignment().spec().owner().uid() == owner;
-      },
-      false);
-  if (spared.empty()) return false;
-  log::info("deleting {} spare images to make room for job {}", spared.size(), id);
-  run_detached([this, id, spared] {
-    for (const Spared& image : spared) (void)remove_tree(image.path);
-    loop_.post([this, id] {
-      jobs_.at(id).working = false;
-      advance(id);
-    });
-  });
-  return true;
-}
-
 void Jobs::lose_damaged_copy(uint64_t id, uint64_t number, Tier tier, bool other_is_good) {
   const auto found = jobs_.find(id);
   if (found == jobs_.end() || !is_reported(found->second)) return;
   agent::lose_damaged_copy(found->second.record, number, tier, other_is_good);
-  advance(id);
-}
-
-void Jobs::stop_all(const std::function<void()>& announce) {
-  if (!std::exchange(stopping_, true)) announce();
-  for (auto& [id, job] : jobs_) {
-    job.record.set_dump_failed(false);
-    job.record.clear_share_trouble();
-    job.share_at = {};
-    advance(id);
-  }
-}
-
-std::optional<std::vector<uint64_t>> Jobs::left_after_stop() const {
-  std::vector<uint64_t> left;
-  for (const auto& [id, job] : jobs_) {
-    if (!is_reported(job)) continue;
-    const proto::JobRecord& record = job.durable;
-    if (job.working || record.status().holds_gpus() || (has_processes(record) && !record.dump_failed()))
-      return std::nullopt;
-    if (awaits_sharing(job) && job.record.share_trouble().empty()) return std::nullopt;
-    if (has_processes(record)) left.push_back(id);
-  }
-  return left;
-}
-
-void Jobs::discard(uint64_t id, Job& job) {
-  log::info("job {} has gone on elsewhere, or may have; what is left of it here is deleted", id);
-  job.record.set_discarded(true);
-  host_.tiers.abandon(id);
-  // A step under way must not keep it running. The step then fails, or ends, and nobody hears of that.
-  if (job.working) {
-    run_detached([this, id, record = job.record] {
-      (void)kill_all(*JobSite(host_, directory_of(host_, id), record).processes());
-    });
-  }
   advance(id);
 }
 

@@ -1,11 +1,11 @@
 #include "agent/jobs/record_files.h"
 
+#include "agent/boot.h"
 #include "agent/logic/job_images.h"
 #include "agent/logic/job_record.h"
 #include "agent/steps/steps.h"
 #include "base/text.h"
 #include "ckpt/image/image.h"
-#include "proto/image_fit.h"
 #include "proto/stored.h"
 
 namespace gpurota::agent {
@@ -21,8 +21,7 @@ void describe_released_image(const Host& host, const JobDirectory& directory, pr
   const auto sizes = ckpt::image::sizes(directory.image(info.number())).value_or({});
   info.set_bytes(sizes.job.count);
   info.set_written_bytes(sizes.written.count);
-  const proto::ParkedState& parked = image.parked();
-  *info.mutable_needs() = proto::needs_on(host.info, parked.processes().empty() ? "" : parked.gpus(0).gpu());
+  *info.mutable_needs() = needs_of(image.parked(), host.info);
 }
 
 }  // namespace

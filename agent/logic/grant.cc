@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/logic/job_record.h"
+#include "base/ranges.h"
 
 namespace gpurota::agent {
 
@@ -13,7 +14,7 @@ std::string why_not_seat(const proto::JobSpec& spec, const proto::Gpu& gpu,
   unsigned weights = weight_of(spec);
   uint64_t memory = spec.gpu_memory_bytes();
   for (const proto::JobRecord* holder : holders) {
-    if (std::count(holder->gpus().begin(), holder->gpus().end(), gpu.uuid()) == 0) continue;
+    if (!contains(holder->gpus(), gpu.uuid())) continue;
     const proto::JobSpec& other = holder->assignment().spec();
     weights += weight_of(other);
     memory += other.gpu_memory_bytes();

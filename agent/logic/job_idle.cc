@@ -17,12 +17,6 @@ bool has_nothing_under_way(const proto::JobRecord& job) {
          job.ending() == proto::ENDING_NONE && !is_unsettled(job);
 }
 
-void start(proto::JobRecord& job, proto::Step step) {
-  job.set_step(step);
-  job.set_step_revision(0);
-  job.set_step_goal(proto::GOAL_UNKNOWN);
-}
-
 bool is_idle(const proto::JobRecord& job, const GpuUseSeen& seen) {
   const proto::JobReport& status = job.status();
   if (status.holds_gpus()) return false;
@@ -51,7 +45,7 @@ void plan_idleness(proto::JobRecord& job, const GpuUseSeen& seen, const Facts& f
     job.set_image_is_current(false);
     if (!seen.inspection_due) return;
     job.set_dump_failed(false);
-    return start(job, proto::STEP_INSPECT);
+    return set_unasked_step(job, proto::STEP_INSPECT);
   }
   const Seconds limit(job.assignment().spec().idle_s());
   const bool can_park =
@@ -62,7 +56,7 @@ void plan_idleness(proto::JobRecord& job, const GpuUseSeen& seen, const Facts& f
   }
   job.set_cause("it used no GPU for " + format_duration(limit));
   job.set_idling(true);
-  start(job, proto::STEP_PARK);
+  set_unasked_step(job, proto::STEP_PARK);
 }
 
 }  // namespace gpurota::agent

@@ -161,8 +161,7 @@ void lose_damaged_copy(proto::JobRecord& job, uint64_t number, Tier tier, bool o
 
 void drop_unwanted_image(proto::JobRecord& job) {
   const uint64_t number = job.assignment().dropped_image();
-  const bool waits = job.status().state() == proto::STATE_STORED && !job.status().holds_gpus();
-  if (!waits || number != job.image() || job.images_size() < 2) return;
+  if (!waits_in_image(job) || number != job.image() || job.images_size() < 2) return;
   drop_newest_image(job);
   // Its owner has chosen it, so a restore that fails must not cost it.
   job.mutable_images(0)->set_checkpoint(true);
@@ -199,7 +198,7 @@ bool is_copy_stuck(const proto::JobRecord& job) {
 }
 
 bool spare_local_images(proto::JobRecord& job) {
-  const bool waits = job.status().state() == proto::STATE_STORED && !job.status().holds_gpus();
+  const bool waits = waits_in_image(job);
   // The fallback of a stored job with only one copy of its newest image may be the only good one.
   if (job.images().empty() || (!has_processes(job) && !is_shared(job.images(0).info()))) return false;
   bool spared = false;
@@ -226,7 +225,7 @@ void publish_images(proto::JobRecord& job) {
   for (const proto::KeptImage& image : job.images()) {
     proto::ImageInfo& info = *status.add_images() = image.info();
     info.set_current(info.number() == job.image() && job.image_is_current() && !in_stint(job));
-    info.set_names_gpus(!job.arriving() && !job.confinement().device_filter());
+    info.set_names_gpus(!job.arriving() && names_its_gpus(job));
   }
   *status.mutable_notes() = job.notices();
   if (const proto::KeptImage* newest = newest_image(job)) status.mutable_notes()->MergeFrom(newest->notes());

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "agent/logic/job_images.h"
+#include "base/ranges.h"
+#include "proto/image_fit.h"
 #include "proto/names.h"
 #include "proto/spare_copy.h"
 
@@ -19,6 +21,20 @@ bool has_processes(const proto::JobRecord& job) {
 bool is_adopted(const proto::JobRecord& job) { return job.assignment().spec().has_adoption(); }
 
 bool is_gang(const proto::JobRecord& job) { return job.assignment().rank().hosts() > 1; }
+
+bool names_its_gpus(const proto::JobRecord& job) { return !job.confinement().device_filter(); }
+
+bool holds(const proto::JobRecord& job, const std::string& gpu) {
+  return job.status().holds_gpus() && contains(job.gpus(), gpu);
+}
+
+bool waits_in_image(const proto::JobRecord& job) {
+  return job.status().state() == proto::STATE_STORED && !job.status().holds_gpus();
+}
+
+bool is_with_supervisor(const proto::JobRecord& job) {
+  return contains({proto::STEP_LAUNCH, proto::STEP_DUMP, proto::STEP_RESTORE}, job.step());
+}
 
 bool is_unsettled(const proto::JobRecord& job) {
   return job.assignment().revision() > job.status().settled_revision();
@@ -37,9 +53,7 @@ const proto::Obstacle* obstacle_to(const proto::JobRecord& job, proto::JobState 
 }
 
 bool must_move(const proto::JobRecord& job) {
-  const auto stays = [&](const proto::GpuUse& use) {
-    return std::count(job.gpus().begin(), job.gpus().end(), use.gpu()) > 0;
-  };
+  const auto stays = [&](const proto::GpuUse& use) { return contains(job.gpus(), use.gpu()); };
   return !job.parked().processes().empty() &&
          !std::all_of(job.parked().gpus().begin(), job.parked().gpus().end(), stays);
 }
@@ -52,11 +66,26 @@ bool can_be_stored(const proto::JobRecord& job, const proto::Abilities& abilitie
 
 unsigned weight_of(const proto::JobSpec& spec) { return spec.share_gpu() ? spec.weight() : 0; }
 
+Seconds grace_of(const proto::JobSpec& spec) {
+  return spec.has_grace_s() ? Seconds(spec.grace_s()) : proto::kDefaultGrace;
+}
+
+proto::ImageNeeds needs_of(const proto::ParkedState& parked, const proto::HostInfo& host) {
+  return proto::needs_on(host, parked.processes().empty() ? "" : parked.gpus(0).gpu());
+}
+
 proto::Moment moment_of(const Now& now) {
   proto::Moment moment;
   moment.set_unix_s(now.unix_time);
   moment.set_monotonic_s(now.monotonic.count());
   return moment;
+}
+
+void set_unasked_step(proto::JobRecord& job, proto::Step step) {
+  if (step == proto::STEP_DUMP) job.set_dumps(job.dumps() + 1);
+  job.set_step(step);
+  job.set_step_revision(0);
+  job.set_step_goal(proto::GOAL_UNKNOWN);
 }
 
 void settle(proto::JobRecord& job, uint64_t revision) {

@@ -21,7 +21,8 @@ constexpr Seconds kAuditGap{0.5};
 
 Wake Planner::next() {
   if (const Wake due = next_dump_try(); due && *due <= now_.monotonic) job_.set_dump_failed(false);
-  note_binding();
+  if (job_.arriving() && state() == proto::STATE_STORED) *job_.mutable_confinement() = facts_.confinement;
+  publish_binding();
   if (job_.step() != proto::STEP_NONE) return std::nullopt;
   if (proto::has_ended(state())) {
     take_incarnation();
@@ -74,10 +75,7 @@ void Planner::serve_assignment() {
 }
 
 Wake Planner::start_unasked(proto::Step step) {
-  if (step == proto::STEP_DUMP) job_.set_dumps(job_.dumps() + 1);
-  job_.set_step(step);
-  job_.set_step_revision(0);
-  job_.set_step_goal(proto::GOAL_UNKNOWN);
+  set_unasked_step(job_, step);
   return std::nullopt;
 }
 
@@ -114,7 +112,7 @@ Wake Planner::keep_watch() {
 }
 
 Wake Planner::warn(proto::Ending ending, const std::string& cause) {
-  Seconds grace = spec().has_grace_s() ? Seconds(spec().grace_s()) : proto::kDefaultGrace;
+  Seconds grace = grace_of(spec());
   // The long grace is for saving state that will be used again, on GPU time that is paid for.
   if (ending != proto::ENDING_REQUEUE || job_.window_s() <= 0)
     grace = std::min(grace, proto::kUnallocatedGrace);
@@ -219,7 +217,7 @@ Wake Planner::run() {
   if (facts_.stopping) return decline({"started", "its host is shutting down", kGrantRetry});
   if (!facts_.cannot_grant.empty()) return decline({"started", facts_.cannot_grant, kGrantRetry});
   const auto& former = status_.former_gpus();
-  if (status_.bound_to_gpus() &&
+  if (waits_for_former_gpus() &&
       !std::is_permutation(former.begin(), former.end(), order_.gpus().begin(), order_.gpus().end())) {
     return decline({"resumed", "it can continue only on the GPUs that it left"});
   }

@@ -53,7 +53,14 @@ class Planner {
 
   /// Until some job has moved on this driver, a move is risked only where an image makes failure harmless.
   [[nodiscard]] bool can_move() const;
-  void note_binding();
+  /// It is suspended, and the GPUs that it left are this host's. An arriving job's are not.
+  [[nodiscard]] bool has_former_gpus() const;
+  /// It is suspended, and cannot move to others.
+  [[nodiscard]] bool waits_for_former_gpus() const;
+  /// It runs, and should its host be lost, its image is of no use on another.
+  [[nodiscard]] bool checkpoint_names_gpus() const;
+  /// The report has one field, `bound_to_gpus`, for both of those.
+  void publish_binding();
   /// When a dump that has failed may be tried again unasked, if one has.
   [[nodiscard]] Wake next_dump_try() const;
   /// Why the image that it is about to go on from is of no use on this host.

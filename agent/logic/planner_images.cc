@@ -33,20 +33,23 @@ bool Planner::can_move() const {
   const bool is_stranded = !job_.arriving() && !job_.parked().host_gpus().empty();
   const bool may_try = job_.move_failures() < kMoveTries || is_stranded;
   const bool movable = job_.parked().processes().empty() || (facts_.abilities.move() && safe && may_try);
-  // Without the filter, its GPUs are named in its environment.
-  return job_.confinement().device_filter() && movable;
+  return !names_its_gpus(job_) && movable;
 }
 
-void Planner::note_binding() {
-  if (job_.arriving() && state() == proto::STATE_STORED) *job_.mutable_confinement() = facts_.confinement;
-  // The GPUs that an arriving job left are another host's, so it cannot wait for them here.
-  const bool suspended =
-      (state() == proto::STATE_PARKED || state() == proto::STATE_STORED) && !job_.arriving();
-  // So that the leader, should it lose this host, sends nowhere else an image that names these GPUs.
-  const bool names_gpus = in_stint(job_) && !job_.images().empty() && !job_.confinement().device_filter();
-  status_.set_bound_to_gpus(names_gpus || (suspended && !can_move()));
+bool Planner::has_former_gpus() const {
+  return (state() == proto::STATE_PARKED || state() == proto::STATE_STORED) && !job_.arriving();
+}
+
+bool Planner::waits_for_former_gpus() const { return has_former_gpus() && !can_move(); }
+
+bool Planner::checkpoint_names_gpus() const {
+  return in_stint(job_) && !job_.images().empty() && names_its_gpus(job_);
+}
+
+void Planner::publish_binding() {
+  status_.set_bound_to_gpus(waits_for_former_gpus() || checkpoint_names_gpus());
   status_.clear_former_gpus();
-  if (!suspended) return;
+  if (!has_former_gpus()) return;
   for (const proto::GpuUse& use : job_.parked().gpus()) status_.add_former_gpus(use.gpu());
 }
 

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "base/process.h"
+#include "base/ranges.h"
 #include "ckpt/procfs.h"
 #include "ckpt/spawning.h"
 
@@ -19,7 +20,7 @@ constexpr size_t kBatch = 256;
 void continue_awaited_children(const std::vector<pid_t>& members) {
   for (const pid_t pid : members) {
     const auto stat = read_process_stat(pid);
-    if (!stat || stat->state != 'T' || std::ranges::count(members, stat->parent) == 0) continue;
+    if (!stat || stat->state != 'T' || !contains(members, stat->parent)) continue;
     if (!ckpt::waits_in_kernel(stat->parent)) continue;
     if (const auto child = Process::open(pid, stat->start_ticks)) child->signal(SIGCONT);
   }
@@ -74,7 +75,7 @@ void signal_all(const ckpt::JobProcesses& job, int signal, pid_t except) {
     }
     const std::vector<pid_t> still = job.pids();
     for (const Process& process : handles) {
-      if (std::find(still.begin(), still.end(), process.pid()) != still.end()) process.signal(signal);
+      if (contains(still, process.pid())) process.signal(signal);
     }
   }
 }

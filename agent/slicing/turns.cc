@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <tuple>
+#include "base/ranges.h"
 
 namespace gpurota::agent {
 namespace {
@@ -30,9 +31,7 @@ constexpr Seconds kQuietTick{0.25};
 constexpr int kMostMissedDrains = 2;
 constexpr int kMostDamages = 5;
 
-bool uses(const Tenant& tenant, const std::string& gpu) {
-  return std::find(tenant.seat.gpus.begin(), tenant.seat.gpus.end(), gpu) != tenant.seat.gpus.end();
-}
+bool uses(const Tenant& tenant, const std::string& gpu) { return contains(tenant.seat.gpus, gpu); }
 
 double weight_of(const Tenant& tenant) { return std::clamp(tenant.seat.weight, 1U, 100U) / 100.0; }
 

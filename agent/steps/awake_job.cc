@@ -1,7 +1,5 @@
 #include "agent/steps/awake_job.h"
 
-#include "ckpt/procfs.h"
-
 namespace gpurota::agent {
 
 namespace {
@@ -22,11 +20,8 @@ Result<> AwakeJob::thaw() const {
 Result<> let_calls_end(const JobSite& site, const proto::JobRecord& job) {
   auto gate = site.gate();
   if (!gate) return {};
-  std::vector<pid_t> live;
-  for (const pid_t pid : site.processes()->pids()) {
-    if (const auto nested = ckpt::nested_pids(pid); !nested.empty()) live.push_back(nested.back());
-  }
-  const Result<> drained = gate->wait_drained(live, job.idling() ? kIdlePatience : kPreemptionPatience);
+  const Result<> drained =
+      gate->wait_drained(site.own_pids(), job.idling() ? kIdlePatience : kPreemptionPatience);
   if (drained || !job.idling() || drained.error().os_code != ETIMEDOUT) return {};
   return drained.error().within("it is not idle");
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/boot.h"
 #include "agent/lease.h"
 #include "agent/logic/job_record.h"
 #include "agent/sandbox/device_filter.h"
@@ -10,6 +11,7 @@
 #include "agent/steps/supervisor_client.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/ranges.h"
 #include "ckpt/obstacles.h"
 #include "ckpt/parking/park.h"
 #include "ckpt/procfs.h"
@@ -58,6 +60,14 @@ bool JobSite::has_process(pid_t pid) const {
     if (pid == life->pid()) return stat->start_ticks == life->start_ticks();
   }
   return false;
+}
+
+std::vector<pid_t> JobSite::own_pids() const {
+  std::vector<pid_t> own;
+  for (const pid_t pid : processes()->pids()) {
+    if (const auto nested = ckpt::nested_pids(pid); !nested.empty()) own.push_back(nested.back());
+  }
+  return own;
 }
 
 bool JobSite::has_ended(Seconds timeout) const {
@@ -152,7 +162,7 @@ pid_t JobSite::ungated_process() const {
   if (!host_.nvml) return 0;
   for (const std::string& gpu : job_.gpus()) {
     for (const Nvml::ComputeProcess& process : host_.nvml->compute_processes(gpu).value_or({})) {
-      const bool own = std::count(pids.begin(), pids.end(), process.pid) > 0;
+      const bool own = contains(pids, process.pid);
       if (own && !ckpt::mappings_of(process.pid).empty() && !(page && page->is_mapped_by(process.pid)))
         return process.pid;
     }

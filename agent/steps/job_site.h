@@ -22,6 +22,8 @@ class JobSite {
   [[nodiscard]] std::unique_ptr<ckpt::JobProcesses> processes() const;
   /// Quicker than `processes`, which may have to read all of /proc.
   [[nodiscard]] bool has_process(pid_t pid) const;
+  /// Its processes' pids as each sees its own, which is how the control page has them.
+  [[nodiscard]] std::vector<pid_t> own_pids() const;
   /// Waits up to `timeout` for its init to end.
   [[nodiscard]] bool has_ended(Seconds timeout = {}) const;
 

@@ -21,8 +21,6 @@ namespace {
 /// CRIU may take this long, plus the time to move the host's whole memory at the rate of a poor disk.
 constexpr Seconds kCriuAllowance{120};
 constexpr double kSlowestDiskBytesPerSecond = 50e6;
-/// How long the driver may take to notice that a process has died.
-constexpr Seconds kGpuRelease{2};
 
 /// An exit is dated by the wall clock. If that has been put forward since, the exit seems earlier than it
 /// was, and the clocks as they stood when the stint began give the true time.
@@ -126,11 +124,7 @@ Attempt StepRunner::pause() {
   const auto drain = [&]() -> Result<> {
     site_.set_seated(false);
     Gate gate = TRY(site_.gate());
-    std::vector<pid_t> live;
-    for (const pid_t pid : site_.processes()->pids()) {
-      if (const auto nested = ckpt::nested_pids(pid); !nested.empty()) live.push_back(nested.back());
-    }
-    return gate.pause(live, host_.config.lock_timeout);
+    return gate.pause(site_.own_pids(), host_.config.lock_timeout);
   };
   const Result<> drained = drain();
   if (drained || site_.has_ended()) return {};

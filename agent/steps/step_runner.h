@@ -25,6 +25,9 @@ class StepRunner {
   using Setback = ckpt::Setback;
   using Kind = Setback::Kind;
 
+  /// How long the driver may take to free what a dead process, or a failed restore, had taken.
+  static constexpr Seconds kGpuRelease{2};
+
   Attempt dispatch();
   [[nodiscard]] std::vector<std::string> granted() const;
   Attempt unless_it_fails(Attempt start);

@@ -1,5 +1,6 @@
 // The steps that make or need an image.
 
+#include "agent/logic/job_record.h"
 #include "agent/steps/step_runner.h"
 #include "agent/steps/supervisor_client.h"
 #include "agent/storage/local_images.h"
@@ -9,7 +10,6 @@
 #include "ckpt/image/image.h"
 #include "ckpt/image_estimate.h"
 #include "ckpt/spawning.h"
-#include "proto/image_fit.h"
 
 namespace gpurota::agent {
 
@@ -69,8 +69,7 @@ void StepRunner::describe_image() {
 proto::ImageNeeds StepRunner::needs() const {
   // An arriving job's former GPUs are not this host's, and its needs have not changed.
   if (job_.arriving() && !job_.images().empty()) return job_.images(0).info().needs();
-  const proto::ParkedState& parked = job_.parked();
-  return proto::needs_on(host_.info, parked.processes().empty() ? "" : parked.gpus(0).gpu());
+  return needs_of(job_.parked(), host_.info);
 }
 
 Attempt StepRunner::restore() {

@@ -10,6 +10,7 @@
 #include "agent/steps/step_runner.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "base/ranges.h"
 #include "ckpt/procfs.h"
 
 namespace gpurota::agent {
@@ -19,24 +20,16 @@ using ckpt::Attempt;
 namespace {
 
 constexpr Seconds kCrashReport{1};
-/// How long the driver may take to free what a failed restore had taken.
-constexpr Seconds kGpuRelease{2};
 
 bool is_on_gpus(const Nvml& nvml, const ckpt::JobProcesses& job, const std::vector<std::string>& gpus) {
   const std::vector<pid_t> pids = job.pids();
   for (const std::string& gpu : gpus) {
     for (const Nvml::ComputeProcess& process : nvml.compute_processes(gpu).value_or({})) {
-      if (std::count(pids.begin(), pids.end(), process.pid) > 0) return true;
+      if (contains(pids, process.pid)) return true;
     }
   }
   return false;
 }
-
-/// A ParkedState that names the processes which the driver is being asked to lock. It need not outlast a
-/// boot.
-std::string locking_note(const JobDirectory& directory) { return directory.path() + "/locking"; }
-/// That note, once the park has failed. A lock that was given up on may yet take hold.
-std::string unlock_note(const JobDirectory& directory) { return directory.path() + "/unlock-due"; }
 
 }  // namespace
 
@@ -64,7 +57,7 @@ std::unique_ptr<ckpt::JobProcesses> StepRunner::to_park() const {
 
 Attempt StepRunner::note_locking() {
   proto::ParkedState noted;
-  const std::string path = locking_note(directory_);
+  const std::string path = directory_.locking();
   if (noted.ParseFromString(read_file(path).value_or("")) && noted.incarnation() == stint())
     return check_for_crash(noted, false);
   noted.Clear();
@@ -78,10 +71,10 @@ Attempt StepRunner::note_locking() {
 }
 
 void StepRunner::undo_late_lock() const {
-  if (!path_exists(unlock_note(directory_))) return;
+  if (!path_exists(directory_.unlock_due())) return;
   // The driver answers these only after the lock, if that is still under way.
   const auto pids = host_.mover.cuda_processes(site_.processes()->pids());
-  if (pids && !host_.mover.unlock(*pids)) (void)remove_tree(unlock_note(directory_));
+  if (pids && !host_.mover.unlock(*pids)) (void)remove_tree(directory_.unlock_due());
 }
 
 Attempt StepRunner::park() {
@@ -98,7 +91,7 @@ Attempt StepRunner::park() {
   auto job = to_park();
   if (is_interactive(job_) && state.processes().empty()) {
     if (const auto quiet = let_calls_end(site_, job_); !quiet) {
-      (void)remove_tree(locking_note(directory_));
+      (void)remove_tree(directory_.locking());
       site_.set_seated(true);
       return quiet.error();
     }
@@ -112,8 +105,8 @@ Attempt StepRunner::park() {
   job.reset();
   if (setback && setback->kind == Kind::kLost) return setback;
   if (Attempt crash = check_for_crash(state, !setback)) return crash;
-  if (setback) (void)rename_path(locking_note(directory_), unlock_note(directory_));
-  (void)remove_tree(locking_note(directory_));
+  if (setback) (void)rename_path(directory_.locking(), directory_.unlock_due());
+  (void)remove_tree(directory_.locking());
   if (const auto exit = directory_.read_exit()) {
     outcome_.exit_code = exit->code;
     (void)site_.processes()->thaw();
@@ -149,7 +142,7 @@ bool StepRunner::all_alive(const proto::ParkedState& state) const {
   if (is_interactive(job_)) return true;
   std::vector<pid_t> alive = site_.processes()->pids();
   std::transform(alive.begin(), alive.end(), alive.begin(), ckpt::pid_in_job);
-  const auto lives = [&](pid_t pid) { return std::count(alive.begin(), alive.end(), pid) > 0; };
+  const auto lives = [&](pid_t pid) { return contains(alive, pid); };
   return std::all_of(state.processes().begin(), state.processes().end(), lives);
 }
 

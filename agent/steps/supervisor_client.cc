@@ -6,6 +6,7 @@
 
 #include "agent/lease.h"
 #include "agent/sandbox/process_tree.h"
+#include "agent/supervisor/reply.h"
 #include "agent/supervisor/supervisor_contract.h"
 #include "base/files.h"
 #include "base/install.h"
@@ -66,7 +67,6 @@ Result<Fd> reach_supervisor(const JobDirectory& directory, const std::optional<C
 
 ckpt::Attempt ask_supervisor(const JobDirectory& directory, const std::optional<Cgroup>& home,
                              proto::SupervisorRequest request) {
-  using Kind = ckpt::Setback::Kind;
   request.set_version(proto::kProtocolVersion);
   // Twice over, since an earlier agent's request may have to finish first.
   const Seconds timeout = 2 * (Seconds(request.timeout_s()) + kPatience);
@@ -76,14 +76,8 @@ ckpt::Attempt ask_supervisor(const JobDirectory& directory, const std::optional<
     (void)proto::send_message(connection.get(), request);
     const auto reply = proto::receive_message<proto::SupervisorReply>(connection.get(), timeout);
     if (!reply && reply.error().os_code == ETIMEDOUT)
-      return ckpt::Setback(Kind::kLost, "its supervisor does not answer");
-    if (!reply) continue;
-    if (reply->error().empty()) return {};
-    if (reply->image_damaged()) return ckpt::Setback::damaged(reply->error());
-    if (reply->wrong_host()) return ckpt::Setback::misfit(reply->error());
-    if (reply->outgrown()) return ckpt::Setback::outgrown(reply->error());
-    if (reply->lost()) return ckpt::Setback(Kind::kLost, reply->error());
-    return ckpt::Setback(reply->needs_owner() ? Kind::kLasting : Kind::kPassing, reply->error());
+      return ckpt::Setback(ckpt::Setback::Kind::kLost, "its supervisor does not answer");
+    if (reply) return setback_in(*reply);
   }
   return fail("its supervisor keeps dying");
 }

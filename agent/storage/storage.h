@@ -31,14 +31,21 @@ class Storage {
   using OnCensus = std::function<void(Result<ImageCensus>)>;
 
   void answer(const Reply& reply, proto::Response response);
+  /// One copy of an image.
+  [[nodiscard]] proto::ImageView view_of(uint64_t job, proto::ImageInfo image, Tier tier) const;
+  static proto::Response listing(proto::ImageList list);
   void shut_down(const Reply& reply);
   void await_stop();
   /// Of one job, or of all if that is 0. `asking` holds the request under way.
   void take_census(uint64_t job, Subscription& asking, OnCensus done);
   void ask_page(uint64_t job, uint64_t after, ImageCensus census, Subscription& asking, OnCensus done);
+
+  // In storage_sweep.cc.
   void sweep_next();
   void sweep_all_in(Seconds delay);
   void prune(const proto::TendImages& request, const Result<ImageCensus>& census, const Reply& reply);
+
+  // In storage_verify.cc.
   void verify(uint64_t job, const proto::User& caller, const Result<ImageCensus>& census, const Reply& reply);
   /// `census` is from after the check, if that has found fault with a shared copy.
   void verified(const proto::ImageList& findings, const Result<ImageCensus>& census, const Reply& reply);

@@ -67,7 +67,7 @@ void Streams::call_leader(uint64_t id, const proto::Request& request) {
   message.mutable_stream()->set_stream(id);
   *message.mutable_stream()->mutable_open() = request;
   if (leader_.send(message)) return start_stream(id);
-  wind_down(id, failure(Failure::UNAVAILABLE, "the agent has no leader: " + leader_.trouble()).failure());
+  wind_down(id, forwarder_.unavailable().failure());
 }
 
 Result<> Streams::attach(uint64_t id, const proto::User& caller, const proto::OpenStream& request) {
@@ -176,7 +176,7 @@ void Streams::leader_lost() {
   for (const auto& [id, junction] : junctions_) {
     if (junction.stream) carried.push_back(id);
   }
-  const proto::Response lost = failure(Failure::UNAVAILABLE, "the agent has no leader: " + leader_.trouble());
+  const proto::Response lost = forwarder_.unavailable();
   for (const uint64_t id : carried) wind_down(id, lost.failure());
 }
 

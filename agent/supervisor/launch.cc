@@ -10,14 +10,14 @@
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
-#include <array>
-
 #include "agent/gate.h"
 #include "agent/sandbox/cgroup.h"
 #include "agent/supervisor/init_contract.h"
+#include "agent/supervisor/reply.h"
 #include "agent/supervisor/terminal_setup.h"
 #include "base/files.h"
 #include "base/install.h"
+#include "base/unix_socket.h"
 #include "ckpt/as_user.h"
 #include "ckpt/files/held_files.h"
 #include "ckpt/files/safe_paths.h"
@@ -152,7 +152,7 @@ Result<JobLog> open_log(const proto::JobSpec& spec, const std::string& path, boo
     return fail("its log {} is neither a regular file nor /dev/null", path);
   }
   ::fcntl(log.file.get(), F_SETFL, O_APPEND);
-  log.path = TRY(read_link(fmt::format("/proc/self/fd/{}", log.file.get())));
+  log.path = TRY(read_link(descriptor_path(log.file.get())));
   return log;
 }
 
@@ -162,11 +162,7 @@ ckpt::Attempt launch(const JobDirectory& directory, const proto::SupervisorReque
   contents.init = TRY(read_file(installed_path("bin/gpurota-init")));
   contents.shim = TRY(read_file(installed_path("lib/libgpurota.so")));
   wake_automounts(request.spec());
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
-    return fail_errno("cannot create a socket");
-  Fd ours(ends[0]);
-  Fd theirs(ends[1]);
+  auto [ours, theirs] = TRY(socket_pair());
 
   const long namespaces = request.confinement().namespaces() ? CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWIPC : 0;
   const auto init =
@@ -175,11 +171,7 @@ ckpt::Attempt launch(const JobDirectory& directory, const proto::SupervisorReque
   if (init == 0) {
     ours.reset();
     if (!proto::receive_frame(theirs.get())) ::_exit(1);
-    const Setback setback = become_init(directory, request, files, contents);
-    proto::SupervisorReply reply;
-    reply.set_error(setback.message);
-    reply.set_needs_owner(setback.kind == Setback::Kind::kLasting);
-    (void)proto::send_message(theirs.get(), reply);
+    (void)proto::send_message(theirs.get(), reply_of(become_init(directory, request, files, contents)));
     ::_exit(1);
   }
   theirs.reset();
@@ -187,9 +179,7 @@ ckpt::Attempt launch(const JobDirectory& directory, const proto::SupervisorReque
   TRY(proto::send_frame(ours.get(), {}));
   // The child's end closes at exec.
   const auto failure = proto::receive_message<proto::SupervisorReply>(ours.get());
-  if (!failure) return {};
-  return Setback(failure->needs_owner() ? Setback::Kind::kLasting : Setback::Kind::kPassing,
-                 failure->error());
+  return failure ? setback_in(*failure) : std::nullopt;
 }
 
 }  // namespace gpurota::agent

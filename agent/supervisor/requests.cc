@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "agent/boot.h"
 #include "agent/lease.h"
 #include "agent/sandbox/cgroup.h"
 #include "agent/sandbox/process_tree.h"

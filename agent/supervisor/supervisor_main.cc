@@ -18,6 +18,7 @@
 
 #include "agent/job_directory.h"
 #include "agent/lease.h"
+#include "agent/supervisor/reply.h"
 #include "agent/supervisor/requests.h"
 #include "agent/supervisor/supervisor_contract.h"
 #include "base/files.h"
@@ -26,9 +27,6 @@
 
 namespace gpurota::agent {
 namespace {
-
-using ckpt::Attempt;
-using ckpt::Setback;
 
 constexpr Seconds kRequestDeadline{10};
 /// A lease can be turned on or cut short at any time, and the leader allows for this delay.
@@ -84,16 +82,7 @@ class Supervisor {
     if (!agent || !await_input(agent.get())) return;
     const auto request = proto::receive_message<proto::SupervisorRequest>(agent.get(), kRequestDeadline);
     if (!request) return;
-    proto::SupervisorReply reply;
-    if (const Attempt setback = carry_out(directory_, *request)) {
-      reply.set_error(setback->message);
-      reply.set_lost(setback->kind == Setback::Kind::kLost);
-      reply.set_wrong_host(setback->wrong_host);
-      reply.set_needs_owner(setback->kind == Setback::Kind::kLasting);
-      reply.set_image_damaged(setback->image_damaged);
-      reply.set_outgrown(setback->image_outgrown);
-    }
-    (void)proto::send_message(agent.get(), reply);
+    (void)proto::send_message(agent.get(), reply_of(carry_out(directory_, *request)));
   }
 
   JobDirectory directory_;

@@ -10,6 +10,8 @@
 #include "agent/logic/job_record.h"
 #include "agent/sandbox/kit_folder.h"
 #include "agent/supervisor/init_contract.h"
+#include "base/files.h"
+#include "base/ranges.h"
 #include "proto/framing.h"
 #include "proto/names.h"
 
@@ -32,8 +34,7 @@ bool takes_input(const proto::JobRecord& job) {
                                  proto::STEP_PAUSE,  proto::STEP_UNPAUSE, proto::STEP_PARK,
                                  proto::STEP_UNPARK, proto::STEP_WARN};
   return has_processes(job) && !job.image_is_current() && job.ending() != proto::ENDING_STORE &&
-         job.ending() != proto::ENDING_FAULT &&
-         std::find(kHarmless.begin(), kHarmless.end(), job.step()) != kHarmless.end();
+         job.ending() != proto::ENDING_FAULT && contains(kHarmless, job.step());
 }
 
 proto::TerminalStanding standing_of(const proto::JobReport& status, const std::string& host) {
@@ -99,7 +100,7 @@ void Terminals::link(Terminal& terminal, const proto::JobRecord& job, const Clie
   if (!changes_) changes_.reset(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
   if (changes_ && !changes_ready_)
     changes_ready_ = loop_.on_readable(changes_.get(), [this] { take_changes(); });
-  const std::string path = fmt::format("/proc/self/fd/{}", opened->page.fd());
+  const std::string path = descriptor_path(opened->page.fd());
   opened->watch = ::inotify_add_watch(changes_.get(), path.c_str(), IN_MODIFY);
   terminal.link = *std::move(opened);
   for (const auto& client : clients) client->viewer_.repeat_size();

@@ -16,5 +16,5 @@ add_custom_command(
   DEPENDS ${source} embed.cmake
   COMMENT "Compiling cuda_starts.bpf.c")
 
-add_library(gpurota_watch STATIC busy_meter.cc cuda_starts.cc outsider.cc use_book.cc watcher.cc ${header})
+add_library(gpurota_watch STATIC cuda_starts.cc outsider.cc use_book.cc watcher.cc ${header})
 target_link_libraries(gpurota_watch PUBLIC gpurota_ckpt PRIVATE PkgConfig::libbpf)

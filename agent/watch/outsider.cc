@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/files.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "ckpt/procfs.h"
 
@@ -22,9 +23,9 @@ constexpr std::array<std::string_view, 7> kUpkeepPrograms = {
 bool is_upkeep(pid_t pid, uid_t uid) {
   if (uid != 0 && uid != ::geteuid()) return false;
   const std::string path = read_link(ckpt::proc_path(pid, "exe")).value_or("");
-  std::string_view name = std::string_view(path).substr(path.rfind('/') + 1);
+  std::string_view name = base_name(path);
   name = name.substr(0, name.find(" (deleted)"));
-  return std::find(kUpkeepPrograms.begin(), kUpkeepPrograms.end(), name) != kUpkeepPrograms.end();
+  return contains(kUpkeepPrograms, name);
 }
 
 /// A process chooses its own name, which goes into logs and onto terminals.

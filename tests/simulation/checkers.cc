@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include "base/ranges.h"
 
 namespace gpurota::simulation {
 namespace {
@@ -50,9 +51,8 @@ class Judge {
   [[nodiscard]] long causes(std::initializer_list<Kind> kinds, int job, std::optional<int> host,
                             Span span) const {
     return std::count_if(history_.causes.begin(), history_.causes.end(), [&](const History::Cause& cause) {
-      return std::find(kinds.begin(), kinds.end(), cause.kind) != kinds.end() &&
-             (cause.job ? cause.job == job : !host || cause.host == host) && cause.span.from <= span.to &&
-             span.from <= cause.span.to;
+      return contains(kinds, cause.kind) && (cause.job ? cause.job == job : !host || cause.host == host) &&
+             cause.span.from <= span.to && span.from <= cause.span.to;
     });
   }
 

@@ -1,10 +1,9 @@
 #include "tests/simulation/daemons.h"
 
-#include "agent/cluster/lease_keeper.h"
 #include "agent/cluster/user_names.h"
+#include "agent/core.h"
 #include "agent/host/topology.h"
 #include "agent/jobs/record_files.h"
-#include "agent/storage/storage.h"
 #include "base/files.h"
 #include "scheduler/leader/leadership.h"
 #include "tests/simulation/world/world.h"
@@ -51,40 +50,18 @@ struct Leader {
 
 }  // namespace
 
-/// The parts of the agent that look after jobs, joined as agent/agent.cc joins them.
+/// The agent's core, with clients that need no socket.
 class Daemons::Agent {
  public:
   Agent(std::unique_ptr<agent::Host> host, proto::HostRecord record)
-      : host_(std::move(host)),
-        leader_(loop_, host_->config, std::move(record),
-                {.hello = [this] { return hello(); },
-                 .on_assignment =
-                     [this](const proto::Assignment& assignment) {
-                       lease_.notice(assignment);
-                       jobs_.assign(assignment);
-                     },
-                 .on_response =
-                     [this](const auto& answer) { forwarder_.deliver(answer.ticket(), answer.response()); },
-                 .on_lost = [this] { forwarder_.leader_lost(); },
-                 .on_upcoming = [this](const proto::Upcoming& upcoming) { storage_.read_ahead(upcoming); },
-                 .on_lease = [this](const proto::Pong& pong) { return lease_.take(pong); }}),
-        forwarder_(loop_, leader_),
-        jobs_(loop_, *host_,
-              {.on_report = [this](const proto::JobReport& report) { job_changed(report); },
-               .taken_gpus = [] { return std::set<std::string>(); },
-               .on_images_dropped = [this](uint64_t job) { storage_.sweep_soon(job); },
-               .ruin_of = [](const auto& /*gpus*/) { return ""; },
-               .why_unfit = [](const auto& /*gpus*/) { return ""; },
-               .catch_up = [](const auto& /*gpus*/) {}}),
-        storage_(loop_, *host_, jobs_, forwarder_, [this] { host_changed(); }),
-        lease_(loop_, *host_, jobs_) {}
+      : host_(std::move(host)), core_(loop_, *host_, std::move(record), {}) {}
 
   void run(std::vector<proto::JobRecord> records) {
     for (const proto::JobRecord& record : records) {
       if (record.step() != proto::STEP_NONE) reach("a new agent took up a step");
     }
-    jobs_.carry_on(std::move(records));
-    leader_.start();
+    core_.jobs.carry_on(std::move(records));
+    core_.leader.start();
   }
 
   void serve(const proto::Request& request, uid_t user, const OnResponse& on_response) {
@@ -97,42 +74,13 @@ class Daemons::Agent {
       on_response(response);
       loop_.post([this, client] { clients_.erase(client); });
     };
-    Subscription asked = storage_.serve(request, caller, answer);
-    clients_[client] = asked ? asked : forwarder_.ask(request, caller, answer);
+    clients_[client] = core_.serve(request, caller, answer);
   }
 
  private:
-  [[nodiscard]] proto::Hello hello() const {
-    proto::Hello hello;
-    hello.set_version(proto::kProtocolVersion);
-    *hello.mutable_host() = host_->info;
-    hello.mutable_status()->set_stopping(jobs_.stopping());
-    for (proto::JobReport& report : jobs_.reports()) {
-      *hello.add_assignments() = jobs_.find(report.job())->assignment();
-      *hello.add_jobs() = std::move(report);
-    }
-    return hello;
-  }
-
-  void job_changed(const proto::JobReport& report) {
-    proto::AgentMessage message;
-    *message.mutable_report() = report;
-    leader_.send(message);
-  }
-
-  void host_changed() {
-    proto::AgentMessage message;
-    message.mutable_status()->set_stopping(jobs_.stopping());
-    leader_.send(message);
-  }
-
   std::unique_ptr<agent::Host> host_;
   EventLoop loop_;
-  agent::LeaderLink leader_;
-  agent::Forwarder forwarder_;
-  agent::Jobs jobs_;
-  agent::Storage storage_;
-  agent::LeaseKeeper lease_;
+  agent::Core core_;
   std::map<uint64_t, Subscription> clients_;
   uint64_t last_client_ = 0;
 };

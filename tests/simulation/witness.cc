@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "proto/ledger.pb.h"
 #include "proto/names.h"
 #include "tests/simulation/daemons.h"
@@ -145,7 +146,7 @@ void Witness::read_commit() {
 
 bool Witness::all_is_over() const {
   const std::vector<uint64_t>& ids = world().history.acknowledged;
-  return std::count(ids.begin(), ids.end(), 0) == 0 && !ledger_file().has_writes() &&
+  return !contains(ids, uint64_t{0}) && !ledger_file().has_writes() &&
          ledger_file().read_number("SELECT count(*) FROM jobs WHERE live = 1").value_or(1) == 0 &&
          leftovers().empty();
 }

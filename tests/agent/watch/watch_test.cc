@@ -2,7 +2,8 @@
 #include <algorithm>
 #include <csignal>
 
-#include "agent/watch/busy_meter.h"
+#include "agent/jobs/busy_meter.h"
+#include "agent/jobs/stint_meter.h"
 #include "agent/watch/cuda_starts.h"
 #include "agent/watch/use_book.h"
 #include "agent/watch/watcher.h"
@@ -191,6 +192,37 @@ TEST_F(Watching, TheMeterCountsTheWorkOfItsOwnGpu) {
   program.finish();
   EXPECT_NEAR(working.busy().count(), busy_in_record(driver, 1), 0.4);
   EXPECT_EQ(idle.busy().count(), 0);
+}
+
+TEST_F(Watching, AStintsBusyTimeIsUnknownUnlessEachOfItsGpusGivesAUtilisation) {
+  const Nvml nvml = must(Nvml::load());
+  const std::vector<std::string> gpus{driver.uuid(0), driver.uuid(1)};
+  const agent::SliceFigures figures{.sliced = Seconds(5), .timed = Seconds(2), .busy = Seconds(1)};
+  driver.inject({"1", "silent"});
+  ASSERT_FALSE(nvml.utilisation(gpus[1]));
+  agent::StintMeter meter;
+  meter.start(loop, nvml, gpus);
+  const agent::SliceUse use = meter.take(figures);
+  EXPECT_EQ(use.sliced, Seconds(5));
+  EXPECT_FALSE(use.busy);
+  meter.start(loop, nvml, {gpus[0]});
+  EXPECT_EQ(meter.take(figures).busy, Seconds(1));
+}
+
+TEST_F(Watching, TheMeterKeepsItsCountWhileItsGpuGivesNoUtilisation) {
+  const Nvml nvml = must(Nvml::load());
+  const std::string gpu = driver.uuid(0);
+  agent::BusyMeter meter(loop, nvml, gpu);
+  const Program program([](Program& self) {
+    open_context();
+    EXPECT_OK(spin(nullptr, kPatience));
+    self.pause();
+  });
+  ASSERT_TRUE(run_until(loop, [&] { return meter.busy() > Seconds(0); }));
+  const Seconds counted = meter.busy();
+  driver.inject({"0", "silent"});
+  ASSERT_FALSE(nvml.utilisation(gpu));
+  EXPECT_EQ(meter.busy(), counted);
 }
 
 TEST(CudaStarts, NameAProgramThatStartsCudaAndNoOther) {

@@ -1,6 +1,6 @@
 # These copies take the place of the product's own objects, in this one program.
 set(copies)
-foreach(file agent/logic/finisher.cc agent/lease.cc agent/storage/local_images.cc scheduler/leader/planning/planning.cc
+foreach(file agent/logic/finisher.cc agent/lease.cc agent/storage/local_images.cc scheduler/leader/planning/policy_terms.cc
              scheduler/leader/jobs/agent_reports.cc scheduler/leader/service.cc)
   set(copy ${CMAKE_CURRENT_BINARY_DIR}/${file})
   add_custom_command(

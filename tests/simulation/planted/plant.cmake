@@ -34,10 +34,10 @@ plant(ALapsedLeaseFreezesNothing agent/lease.cc
 plant(TheOldImageGoesBeforeTheNewIsMade agent/storage/local_images.cc
       "!(kept && "
       "!(kept && !(BUG && job.step() == proto::STEP_DUMP) && ")
-plant(AWindowIsHalved scheduler/leader/planning/planning.cc
+plant(AWindowIsHalved scheduler/leader/planning/policy_terms.cc
       ".window = Seconds("
       ".window = Seconds((BUG ? 0.5 : 1) * ")
-plant(AStintIsChargedTwice scheduler/leader/planning/planning.cc
+plant(AStintIsChargedTwice scheduler/leader/planning/policy_terms.cc
       "charges.push_back("
       "for (int times = BUG ? 2 : 1; times > 0; --times) charges.push_back(")
 plant(AFailedCommitIsAnswered scheduler/leader/service.cc

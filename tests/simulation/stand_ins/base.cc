@@ -2,8 +2,7 @@
 
 #include <fcntl.h>
 
-#include "agent/job_directory.h"
-#include "agent/lease.h"
+#include "agent/boot.h"
 #include "base/event_loop.h"
 #include "base/files.h"
 #include "base/log.h"

@@ -64,8 +64,8 @@ Supervisor& reach_supervisor(const agent::JobDirectory& directory) {
   Machine& machine = here();
   std::shared_ptr<Supervisor>& supervisor = machine.supervisors[directory.path()];
   if (supervisor) return *supervisor;
-  Actor& actor = world().timeline.start(
-      machine.name + ".sv" + directory.path().substr(directory.path().rfind('/') + 1), machine);
+  Actor& actor =
+      world().timeline.start(fmt::format("{}.sv{}", machine.name, base_name(directory.path())), machine);
   supervisor = std::make_shared<Supervisor>(actor);
   machine.supervisor_actors.push_back(&actor);
   actor.on_end = [&machine, &actor, path = directory.path()] {

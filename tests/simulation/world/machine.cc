@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "tests/simulation/world/world.h"
 
 namespace gpurota::simulation {
@@ -57,7 +58,7 @@ void Machine::cut_power() {
 
 std::optional<Incident> Machine::spring(std::initializer_list<Incident::Kind> kinds, int variant) {
   const auto found = std::find_if(in_wait.begin(), in_wait.end(), [&](const Incident& incident) {
-    return incident.variant == variant && std::find(kinds.begin(), kinds.end(), incident.kind) != kinds.end();
+    return incident.variant == variant && contains(kinds, incident.kind);
   });
   if (found == in_wait.end()) return std::nullopt;
   const Incident incident = *found;

@@ -1,4 +1,4 @@
-#include "agent/watch/busy_meter.h"
+#include "agent/jobs/busy_meter.h"
 
 namespace gpurota::agent {
 
