@@ -4,19 +4,22 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "base/ranges.h"
 #include "proto/framing.h"
 #include "scheduler/leader/connections/relay.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/hosts/drains.h"
 #include "scheduler/leader/hosts/repairs.h"
+#include "scheduler/leader/hosts/roster.h"
 #include "scheduler/leader/jobs/agent_reports.h"
 #include "scheduler/leader/jobs/arrays.h"
 #include "scheduler/leader/jobs/dependencies.h"
-#include "scheduler/leader/jobs/destinations.h"
 #include "scheduler/leader/jobs/goals.h"
 #include "scheduler/leader/jobs/groups.h"
 #include "scheduler/leader/ledger/rewind.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/decisions.h"
+#include "scheduler/leader/planning/moves.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/planning/ramp.h"
 #include "scheduler/leader/planning/spares.h"
 #include "scheduler/leader/records/activity.h"
@@ -33,71 +36,6 @@ constexpr Seconds kClockStep{1};
 /// A name is a key in the ledger, and all descriptions go into one answer.
 constexpr size_t kLongestHostName = 255;
 constexpr Bytes kLargestHostInfo{256 << 10};
-
-Result<> dispatch(State& state, Ticket ticket, const proto::Request& request) {
-  using proto::Request;
-  if (request.version() > proto::kProtocolVersion) {
-    return fail("this command speaks protocol {}, but the leader speaks {}; upgrade the leader",
-                request.version(), proto::kProtocolVersion);
-  }
-  const proto::User& caller = request.caller();
-  switch (request.kind_case()) {
-    case Request::kSubmit:
-      return submit(state, ticket, caller, request.submit());
-    case Request::kSubmitGroups:
-      return submit_groups(state, ticket, caller, request.submit_groups());
-    case Request::kListJobs:
-      return list_jobs(state, ticket, request.list_jobs());
-    case Request::kShow:
-      return show(state, ticket, request.show().job());
-    case Request::kWait:
-      return wait(state, ticket, request.wait().job());
-    case Request::kCancel:
-      return cancel(state, ticket, caller, request.cancel().job());
-    case Request::kSuspend:
-      return suspend(state, ticket, caller, request.suspend());
-    case Request::kResume:
-      return resume(state, ticket, caller, request.resume().job());
-    case Request::kCheckpoint:
-      return checkpoint(state, ticket, caller, request.checkpoint().job());
-    case Request::kDropImage:
-      return drop_image(state, ticket, caller, request.drop_image());
-    case Request::kListImages:
-      return list_images(state, ticket, request.list_images());
-    case Request::kHostOrder:
-      return order_hosts(state, ticket, caller, request.host_order());
-    case Request::kRepair:
-      return order_repairs(state, ticket, caller, request.repair());
-    case Request::kListHosts:
-      return list_hosts(state, ticket);
-    case Request::kPreview:
-      return preview(state, ticket, caller, request.preview());
-    case Request::kWhy:
-      return why(state, ticket, request.why().job());
-    case Request::kGoodput:
-      return show_goodput(state, ticket, request.goodput());
-    case Request::kOverview:
-      return overview(state, ticket, request.overview());
-    case Request::kActivity:
-      return show_activity(state, ticket, request.activity());
-    case Request::kShare:
-      return share(state, ticket);
-    case Request::kListHistory:
-      return list_history(state, ticket, request.list_history());
-    case Request::kShowBudgets:
-      return show_budgets(state, ticket, request.show_budgets());
-    case Request::kApplyBudgets:
-      return apply_budgets(state, ticket, caller, request.apply_budgets());
-    case Request::kListEvents:
-      return list_events(state, ticket, request.list_events());
-    case Request::kAwaitEvent:
-      return await_event(state, ticket, request.await_event());
-    case Request::kListRevisions:
-      return list_revisions(state, ticket, request.list_revisions());
-    default:
-      return fail("the leader does not know this request; upgrade it");
-  }
-}
 
 Result<> check_hello(const State& state, const proto::Hello& hello) {
   if (hello.version() != proto::kProtocolVersion) {
@@ -122,6 +60,28 @@ Result<> check_hello(const State& state, const proto::Hello& hello) {
         "the host was used with, or put a backup of it in place with --restore",
         report.job());
   }
+  return {};
+}
+
+/// All but the budgets and the policy.
+Result<> load_records(State& state, uint64_t epoch) {
+  for (const proto::HostInfo& info : state.ledger.hosts()) state.hosts[info.name()].info = info;
+  load_events(state, epoch);
+  load_closures(state);
+  TRY(load_repairs(state));
+  state.goodput.load(state.ledger, state.now);
+  load_activity(state);
+  load_spares(state);
+  note_host_change(state);
+  state.last_job_id = state.ledger.last_job_id();
+  begin_timeline(state);
+  for (Job& job : state.ledger.live_jobs()) {
+    for (const std::string& name : hosts_of(job)) state.hosts[name].jobs.insert(job.id());
+    const JobId id = job.id();
+    state.jobs[id] = std::move(job);
+  }
+  load_arrays(state);
+  load_dependencies(state);
   return {};
 }
 
@@ -206,8 +166,7 @@ struct Service::Parts {
   }
 
   void receive(ConnectionId connection, const proto::AgentMessage& message) {
-    const auto& closes = state.output.closes;
-    if (std::find(closes.begin(), closes.end(), connection) != closes.end()) return;
+    if (contains(state.output.closes, connection)) return;
     const auto known = host_of.find(connection);
     if (message.has_hello() != (known == host_of.end())) {
       return reject(connection, "a connection must have one Hello, at its start");
@@ -288,10 +247,6 @@ struct Service::Parts {
   }
 };
 
-Result<Service> Service::open(const ServiceOptions& options, Moment now) {
-  return open(TRY(Ledger::open(options.ledger_path)), options, now);
-}
-
 Result<Service> Service::open(Ledger ledger, const ServiceOptions& options, Moment now) {
   auto parts = std::make_unique<Parts>(Parts{.state{.ledger = std::move(ledger)}});
   State& state = parts->state;
@@ -305,23 +260,7 @@ Result<Service> Service::open(Ledger ledger, const ServiceOptions& options, Mome
   parts->advance(now);
   parts->next_save = state.now + kSaveEvery;
 
-  for (const proto::HostInfo& info : state.ledger.hosts()) state.hosts[info.name()].info = info;
-  load_events(state, parts->cluster.epoch());
-  load_closures(state);
-  TRY(load_repairs(state));
-  state.goodput.load(state.ledger, state.now);
-  load_activity(state);
-  load_spares(state);
-  note_host_change(state);
-  state.last_job_id = state.ledger.last_job_id();
-  begin_timeline(state);
-  for (Job& job : state.ledger.live_jobs()) {
-    for (const std::string& name : hosts_of(job)) state.hosts[name].jobs.insert(job.id());
-    const JobId id = job.id();
-    state.jobs[id] = std::move(job);
-  }
-  load_arrays(state);
-  load_dependencies(state);
+  TRY(load_records(state, parts->cluster.epoch()));
   TRY(state.ledger.commit());
   TRY(load_budgets(state, options.budgets_path));
   rebuild_policy(state);

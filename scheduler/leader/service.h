@@ -33,7 +33,6 @@ struct Output {
 };
 
 struct ServiceOptions {
-  std::string ledger_path;
   /// Read only while the ledger has no budgets.
   std::string budgets_path;
   /// Names this boot of the host, and so the span in which the steady clock can be trusted.
@@ -46,8 +45,6 @@ struct ServiceOptions {
 /// is durable.
 class Service {
  public:
-  static Result<Service> open(const ServiceOptions& options, Moment now);
-  /// In place of the file that `options` names.
   static Result<Service> open(Ledger ledger, const ServiceOptions& options, Moment now);
   Service(Service&&) noexcept;
   Service& operator=(Service&&) noexcept;

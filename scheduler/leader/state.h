@@ -186,6 +186,43 @@ inline bool is_suspended(proto::JobState state) {
   return state == proto::STATE_PARKED || state == proto::STATE_STORED;
 }
 
+/// It is suspended and can go on only on the GPUs that it left, or it has images that name its GPUs.
+inline bool is_tied_to_gpus(const Job& job) { return job.bound_to_gpus(); }
+/// No other GPUs could take its images. The tie of a parked job may be that of its processes alone, which the
+/// driver cannot move; only the image says then.
+inline bool has_tied_images(const Job& job) {
+  const bool image_says = job.state() == proto::STATE_PARKED && !job.images().empty();
+  return is_tied_to_gpus(job) && (!image_says || job.images(0).names_gpus());
+}
+
+inline Job new_job(const State& state, JobId id) {
+  Job job;
+  job.set_id(id);
+  job.set_state(proto::STATE_PENDING);
+  job.set_submitted(state.wall);
+  job.set_submitted_at(state.now.count());
+  return job;
+}
+
+/// Moves the environment to a spec of its own, which the ledger keeps apart and no client sees.
+inline proto::JobSpec take_secrets(proto::JobSpec& spec) {
+  proto::JobSpec secrets;
+  secrets.mutable_environment()->Swap(spec.mutable_environment());
+  return secrets;
+}
+
+/// Those that have not ended, of the `count` ids that follow `id`.
+inline std::vector<Job*> live_jobs_after(State& state, JobId id, size_t count) {
+  std::vector<Job*> jobs;
+  for (auto next = state.jobs.upper_bound(id); next != state.jobs.end() && next->first - id <= count; ++next)
+    jobs.push_back(&next->second);
+  return jobs;
+}
+
+/// An agent that is not root runs only its own user's jobs.
+inline bool runs_jobs_of(const proto::HostInfo& host, uint32_t uid) {
+  return host.agent_uid() == 0 || host.agent_uid() == uid;
+}
 inline bool takes_jobs(const Host& host) { return !host.info.observing() && !host.info.gpus().empty(); }
 
 /// Those that have a record of the job, or may have, by rank.

@@ -1,124 +1,25 @@
 #include "scheduler/leader/admission/admission.h"
 
 #include <algorithm>
-#include <cmath>
 #include <csignal>
-#include <utility>
 
 #include "base/text.h"
 #include "proto/arrays.h"
-#include "proto/labels.h"
 #include "proto/names.h"
 #include "scheduler/budgets/names.h"
-#include "scheduler/leader/jobs/destinations.h"
+#include "scheduler/leader/admission/fit.h"
+#include "scheduler/leader/admission/log_paths.h"
+#include "scheduler/leader/admission/spec_rules.h"
 #include "scheduler/leader/jobs/idleness.h"
-#include "scheduler/leader/planning/planning.h"
 
 namespace gpurota::leader {
 namespace {
 
 using proto::JobSpec;
-using Hosts = std::vector<const proto::HostInfo*>;
 
-constexpr Seconds kLongestWindow{8 * 3600};
 constexpr Seconds kDefaultWindow{15 * 60};
-constexpr Seconds kDebugWindow{15 * 60};
-constexpr uint32_t kMostDebugGpus = 2;
 constexpr uint32_t kDefaultWeight = 50;
-constexpr Seconds kLongestGrace{3600};
 constexpr size_t kMostLiveJobs = 250000;
-constexpr size_t kLongestName = 1024;
-/// It is matched against every GPU.
-constexpr size_t kLongestGpuType = 128;
-constexpr size_t kLongestPath = 4095;
-constexpr Bytes kLargestSpec = mebibytes(4);
-constexpr size_t kMostNamesListed = 8;
-
-std::string some_of(std::vector<std::string> names) {
-  if (names.size() > kMostNamesListed) {
-    names.resize(kMostNamesListed);
-    names.emplace_back("...");
-  }
-  return join(names, ", ");
-}
-
-Result<> check_command(const JobSpec& spec) {
-  if (spec.argv().empty() || spec.argv(0).empty()) return fail("the job has no command; give it after --");
-  if (spec.ByteSizeLong() > kLargestSpec.count) {
-    return fail("the command and its environment take more than {}", format_size(kLargestSpec));
-  }
-  const auto has_nul = [](const std::string& text) { return text.find('\0') != std::string::npos; };
-  if (std::any_of(spec.argv().begin(), spec.argv().end(), has_nul) ||
-      std::any_of(spec.environment().begin(), spec.environment().end(), has_nul) ||
-      has_nul(spec.directory()) || has_nul(spec.output()) || has_nul(spec.name())) {
-    return fail("the job's command, environment, name and paths cannot hold a NUL byte");
-  }
-  if (!spec.directory().starts_with('/')) return fail("the job's directory must be an absolute path");
-  if (spec.name().size() > kLongestName) return fail("a job's name is at most {} bytes long", kLongestName);
-  if (spec.gpu_type().size() > kLongestGpuType)
-    return fail("a GPU type is at most {} bytes long", kLongestGpuType);
-  if (std::max(spec.account().size(), spec.host().size()) > kLongestName)
-    return fail("the name of an account or a host is at most {} bytes long", kLongestName);
-  return {};
-}
-
-Result<> check_values(const JobSpec& spec) {
-  for (const double value :
-       {spec.cpus(), spec.min_runtime_s(), spec.time_limit_s(), spec.grace_s(), spec.deadline()}) {
-    if (!std::isfinite(value) || value < 0) return fail("{} is not a possible amount or time", value);
-  }
-  if (!proto::JobClass_IsValid(spec.job_class()) || !proto::OnPreempt_IsValid(spec.on_preempt())) {
-    return fail("the leader does not know this --class or --on-preempt; upgrade it");
-  }
-  if (spec.gpus() == 0) return fail("a job needs at least one GPU; run work that needs none directly");
-  if (spec.has_cpus() && spec.cpus() == 0) return fail("-c must be above 0; leave it out for the default");
-  if (spec.has_memory_bytes() && spec.memory_bytes() == 0) {
-    return fail("--mem must be above 0; leave it out for the default");
-  }
-  if (spec.signal() < 1 || spec.signal() >= NSIG) return fail("there is no signal {}", spec.signal());
-  if (Seconds(spec.grace_s()) > kLongestGrace) {
-    return fail("--grace is at most {}, since another job waits meanwhile", format_duration(kLongestGrace));
-  }
-  if (Seconds(spec.min_runtime_s()) > kLongestWindow) {
-    return fail("--min-runtime is at most {}; a job runs on after it until another has a better claim",
-                format_duration(kLongestWindow));
-  }
-  if (spec.job_class() != proto::CLASS_DEBUG) return {};
-  if (spec.gpus() > kMostDebugGpus) {
-    return fail("a debug job takes at most {} GPUs; use --class batch for {}", kMostDebugGpus, spec.gpus());
-  }
-  if (Seconds(spec.min_runtime_s()) > kDebugWindow) {
-    return fail("a debug job's --min-runtime is at most {}; use --class batch for more",
-                format_duration(kDebugWindow));
-  }
-  return {};
-}
-
-Result<> check_sharing(const JobSpec& spec) {
-  const char* weight = spec.has_adoption() ? "GPUROTA_WEIGHT" : "--weight";
-  if (!spec.share_gpu()) {
-    if (!spec.has_weight()) return {};
-    return fail("{} is for a job that shares its GPUs; add {}, or leave it out", weight,
-                spec.has_adoption() ? "GPUROTA_GPU_MEMORY" : "--share-gpu and --gpu-memory SIZE");
-  }
-  if (spec.weight() < 1 || spec.weight() > 100) {
-    return fail("{} is a percent of a GPU, from 1 to 100, not {}", weight, spec.weight());
-  }
-  if (spec.gpu_memory_bytes() > 0) return {};
-  return fail("{} needs --gpu-memory SIZE: the most that the job may have on each GPU that it shares",
-              spec.job_class() == proto::CLASS_SERVE ? "--class serve" : "--share-gpu");
-}
-
-Result<> check_adoption(const State& state, const JobSpec& spec) {
-  const auto host = state.hosts.find(spec.host());
-  if (host == state.hosts.end()) return fail("an adopted process must name its host");
-  const auto& named = spec.adoption().gpus();
-  const auto& gpus = host->second.info.gpus();
-  const auto known = std::count_if(gpus.begin(), gpus.end(),
-                                   [&](const proto::Gpu& gpu) { return names_gpu(spec, gpu.uuid()); });
-  if (named.empty() || (known == named.size() && std::cmp_equal(known, spec.gpus()))) return {};
-  return fail("the process must name {} different GPUs of {}, or none", spec.gpus(), spec.host());
-}
 
 Result<std::string> choose_account(const Budgets& budgets, const std::string& asked, const Person& person) {
   if (asked.empty()) {
@@ -142,151 +43,6 @@ Result<std::string> choose_account(const Budgets& budgets, const std::string& as
   const auto own = accounts_of(budgets, person);
   return fail("{} is not a member of account '{}'; ask its managers{}", person.name, *account,
               own.empty() ? "" : ", or use " + some_of(own));
-}
-
-/// The hosts that the job may use, whatever its size.
-Result<Hosts> permitted_hosts(const State& state, const JobSpec& spec) {
-  Hosts hosts;
-  for (const auto& [name, host] : state.hosts) {
-    if (spec.host().empty() || spec.host() == name) hosts.push_back(&host.info);
-  }
-  if (hosts.empty()) {
-    std::vector<std::string> names;
-    names.reserve(state.hosts.size());
-    for (const auto& [name, host] : state.hosts) names.push_back(name);
-    return fail("there is no host {}; the nearest is '{}'", in_quotes(spec.host()),
-                nearest(spec.host(), names));
-  }
-  std::erase_if(hosts, [](const auto* host) { return host->observing(); });
-  if (hosts.empty()) {
-    return fail("{} only observes, and takes no jobs; an operator can change the mode of {} agent",
-                spec.host().empty() ? "every host" : spec.host(), spec.host().empty() ? "an" : "its");
-  }
-  const proto::HostInfo& first = *hosts.front();
-  std::erase_if(hosts, [&](const auto* host) {
-    return host->agent_uid() != 0 && host->agent_uid() != spec.owner().uid();
-  });
-  if (!hosts.empty()) return hosts;
-  return fail(
-      "the agent of {} runs as uid {}, and so can run only that user's jobs; run it as root for others",
-      first.name(), first.agent_uid());
-}
-
-uint32_t matching_gpus(const proto::HostInfo& host, const JobSpec& spec) {
-  return std::count_if(host.gpus().begin(), host.gpus().end(),
-                       [&](const proto::Gpu& gpu) { return is_asked_for(gpu, spec); });
-}
-
-/// The most memory that a job could have on each of its GPUs, on a host that has enough of them.
-Bytes most_gpu_memory(const proto::HostInfo& host, const JobSpec& spec) {
-  std::vector<uint64_t> sizes;
-  for (const proto::Gpu& gpu : host.gpus()) {
-    if (is_asked_for(gpu, spec)) sizes.push_back(gpu.memory_bytes());
-  }
-  std::sort(sizes.rbegin(), sizes.rend());
-  return {sizes.at(spec.gpus() - 1)};
-}
-
-/// Drops the hosts that have less than `needed`. If that would drop all, returns the most that one has.
-template <class Amount, class Measure>
-std::optional<Amount> narrow(Hosts& hosts, Amount needed, Measure measure) {
-  Amount most{};
-  for (const auto* host : hosts) most = std::max(most, measure(*host));
-  if (most < needed) return most;
-  std::erase_if(hosts, [&](const auto* host) { return measure(*host) < needed; });
-  return std::nullopt;
-}
-
-Error no_such_gpus(const Hosts& hosts, const JobSpec& spec) {
-  std::set<std::string> types;
-  for (const auto* host : hosts) {
-    for (const proto::Gpu& gpu : host->gpus()) types.insert(gpu.type());
-  }
-  const std::string place = spec.host().empty() ? "the cluster" : spec.host();
-  if (types.empty()) return fail("{} has no GPUs; `gpurota doctor` says why", place);
-  return fail("{} has no GPU of type {}; it has {}", place, in_quotes(spec.gpu_type()),
-              some_of({types.begin(), types.end()}));
-}
-
-/// For a job that is larger than any host.
-Result<> check_gang(const State& state, const Job& job, const Hosts& hosts, uint32_t most) {
-  const JobSpec& spec = job.spec();
-  const std::string too_large =
-      fmt::format("the job asks for {} GPUs, but {} {}{}", spec.gpus(),
-                  spec.host().empty() ? "no host has more than" : spec.host() + " has", most,
-                  spec.gpu_type().empty() ? "" : " of that type");
-  if (!spec.host().empty()) return fail("{}; without -w it may span hosts", too_large);
-  uint64_t all = 0;
-  for (const auto* host : hosts) all += matching_gpus(*host, spec);
-  if (all < spec.gpus())
-    return fail("{}{}", too_large, all > most ? fmt::format(", and all together have {}", all) : "");
-  for (const auto* host : hosts) all -= can_join_gangs(*host) ? 0 : matching_gpus(*host, spec);
-  if (all < spec.gpus())
-    return fail("{}, and too few agents are new enough to span hosts; upgrade them", too_large);
-  const char* kind = spec.share_gpu()                                                      ? "shares its GPUs"
-                     : spec.has_terminal() || spec.job_class() == proto::CLASS_INTERACTIVE ? "is interactive"
-                     : spec.checkpoint_every_s() > 0 ? "has --checkpoint-every"
-                                                     : nullptr;
-  if (kind != nullptr) return fail("{}, and a job that {} cannot span hosts", too_large, kind);
-  policy::JobSpec anywhere = policy_spec(state, job);
-  anywhere.same.clear();
-  if (const auto why = state.policy->impossible(anywhere)) return fail("the job cannot run: {}", *why);
-  return {};
-}
-
-bool could_take(const proto::HostInfo& host, const JobSpec& spec) {
-  return (spec.host().empty() || spec.host() == host.name()) && !host.observing() &&
-         (host.agent_uid() == 0 || host.agent_uid() == spec.owner().uid()) && host.cpus() >= spec.cpus() &&
-         host.memory_bytes() >= spec.memory_bytes() && matching_gpus(host, spec) >= spec.gpus() &&
-         most_gpu_memory(host, spec).count >= spec.gpu_memory_bytes();
-}
-
-/// Also finds out whether the job is a gang.
-Result<> check_fit(const State& state, Job& job) {
-  const JobSpec& spec = job.spec();
-  // One host is enough for a yes. Only a gang or a refusal needs a look at every GPU.
-  const auto takes_it = [&](const auto& host) { return could_take(host.second.info, spec); };
-  if (std::any_of(state.hosts.begin(), state.hosts.end(), takes_it)) return {};
-  Hosts hosts = TRY(permitted_hosts(state, spec));
-  const auto gpus = [&](const proto::HostInfo& host) { return matching_gpus(host, spec); };
-  if (const auto most = narrow(hosts, spec.gpus(), gpus)) {
-    if (*most == 0) return no_such_gpus(hosts, spec);
-    job.set_gang(true);
-    return check_gang(state, job, hosts, *most);
-  }
-  const Bytes gpu_memory{spec.gpu_memory_bytes()};
-  if (const auto most =
-          narrow(hosts, gpu_memory, [&](const auto& host) { return most_gpu_memory(host, spec); })) {
-    return fail("the job asks for {} of GPU memory, but the GPUs that it could use have at most {} each",
-                format_size(gpu_memory), format_size(*most));
-  }
-  const std::string limit =
-      spec.host().empty() ? "no host with its GPUs has more than" : spec.host() + " has";
-  if (const auto most = narrow(hosts, spec.cpus(), [](const auto& host) { return host.cpus(); })) {
-    return fail("the job asks for {} CPUs, but {} {}", spec.cpus(), limit, *most);
-  }
-  const Bytes memory{spec.memory_bytes()};
-  if (const auto most = narrow(hosts, memory, [](const auto& host) { return Bytes{host.memory_bytes()}; })) {
-    return fail("the job asks for {} of memory, but {} {}", format_size(memory), limit, format_size(*most));
-  }
-  return {};
-}
-
-Result<> check_same(const State& state, const Job& job) {
-  const std::string& same = job.spec().same();
-  if (same.empty()) return {};
-  std::set<std::string> names;
-  for (const auto& [name, host] : state.hosts) {
-    for (const proto::Label& label : host.info.labels()) names.insert(label.name());
-  }
-  if (!names.contains(same)) {
-    return fail("--same: no host has a label named {}; {}", in_quotes(same.substr(0, proto::kLongestLabel)),
-                names.empty() ? "an operator can give agents --label NAME=VALUE"
-                              : "there are " + some_of({names.begin(), names.end()}));
-  }
-  if (const auto why = state.policy->impossible(policy_spec(state, job)))
-    return fail("the job cannot run with --same {}: {}", same, *why);
-  return {};
 }
 
 /// Whether they exist is for `look_up_dependencies` to say.
@@ -320,43 +76,6 @@ Result<> check_room(const State& state, size_t jobs) {
   return fail("the queue is full, at {} jobs; submit again when some have ended", kMostLiveJobs);
 }
 
-Result<std::string> output_path(const JobSpec& spec, JobId id, const std::string& asked, uint32_t rank) {
-  const std::string pattern = asked.empty() ? "gpurota-%j.out" : asked;
-  std::string name = spec.name();
-  std::replace(name.begin(), name.end(), '/', '_');
-  std::map<char, std::string> fields{{'j', std::to_string(id)},
-                                     {'x', name},
-                                     {'u', user_name(spec.owner())},
-                                     {'n', std::to_string(rank)},
-                                     {'%', "%"}};
-  if (spec.has_array()) {
-    fields['A'] = std::to_string(spec.array().job());
-    fields['a'] = std::to_string(spec.array().index());
-  }
-  std::string path;
-  if (!pattern.starts_with('/')) path = spec.directory() + (spec.directory().ends_with('/') ? "" : "/");
-  for (size_t i = 0; i < pattern.size() && path.size() <= kLongestPath; ++i) {
-    if (pattern[i] == '%' && fields.contains(pattern[i + 1])) {
-      path += fields.at(pattern[++i]);
-    } else {
-      path += pattern[i];
-    }
-  }
-  if (path.size() > kLongestPath) return fail("the log's path is longer than {} bytes", kLongestPath);
-  return path;
-}
-
-std::string log_of(const Job& job, uint32_t rank) {
-  if (job.output_pattern().empty()) return job.spec().output();
-  return output_path(job.spec(), job.id(), job.output_pattern(), rank).value_or(job.spec().output());
-}
-
-Result<> check_spec(const JobSpec& spec) {
-  TRY(check_command(spec));
-  TRY(check_values(spec));
-  return check_sharing(spec);
-}
-
 Person person_of(const proto::User& user) {
   return {user_name(user), {user.group_names().begin(), user.group_names().end()}};
 }
@@ -365,11 +84,7 @@ Result<Admitted> admit(const State& state, const proto::User& caller, const JobS
   TRY(check_room(state, 1));
   TRY(check_command(asked));
   Admitted admitted;
-  Job& job = admitted.job;
-  job.set_id(state.last_job_id + 1);
-  job.set_state(proto::STATE_PENDING);
-  job.set_submitted(state.wall);
-  job.set_submitted_at(state.now.count());
+  Job& job = admitted.job = new_job(state, state.last_job_id + 1);
 
   JobSpec& spec = *job.mutable_spec() = asked;
   *spec.mutable_owner() = caller;
@@ -378,8 +93,7 @@ Result<Admitted> admit(const State& state, const proto::User& caller, const JobS
   TRY(admit_after(spec));
   TRY(admit_interaction(spec));
   fill_defaults(spec);
-  TRY(check_values(spec));
-  TRY(check_sharing(spec));
+  TRY(check_terms(spec));
   if (spec.has_adoption()) TRY(check_adoption(state, spec));
   spec.set_account(TRY(choose_account(state.budgets, asked.account(), person_of(caller))));
   TRY(check_fit(state, job));

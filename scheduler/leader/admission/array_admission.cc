@@ -2,6 +2,7 @@
 
 #include "proto/arrays.h"
 #include "scheduler/leader/admission/admission.h"
+#include "scheduler/leader/admission/log_paths.h"
 #include "scheduler/leader/jobs/dependencies.h"
 
 namespace gpurota::leader {

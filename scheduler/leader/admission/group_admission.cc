@@ -9,7 +9,8 @@
 #include "base/text.h"
 #include "proto/replicas.h"
 #include "scheduler/leader/admission/admission.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/admission/spec_rules.h"
+#include "scheduler/leader/planning/policy_terms.h"
 
 namespace gpurota::leader {
 namespace {
@@ -17,7 +18,6 @@ namespace {
 using Group = proto::SubmitGroups::Group;
 
 constexpr size_t kLongestGroupName = 63;
-constexpr size_t kLongestName = 1024;
 /// Each replica has its own copy: in the ledger, and without the environment in every view of the whole.
 constexpr Bytes kLargestSpecs = mebibytes(32);
 constexpr Bytes kLargestShownSpecs = mebibytes(2);
@@ -144,7 +144,7 @@ Result<> describe_whole(std::vector<Job>& jobs) {
   return {};
 }
 
-Result<> check_fit(const State& state, const std::vector<Job>& jobs) {
+Result<> check_joint_fit(const State& state, const std::vector<Job>& jobs) {
   policy::JobSpec whole = policy_spec(state, jobs.front());
   whole.gpus = static_cast<int>(jobs.front().spec().gpus());
   std::vector<policy::JobSpec> parts;
@@ -162,18 +162,14 @@ Result<AdmittedGroups> admit_groups(const State& state, const proto::User& calle
                                     const proto::SubmitGroups& asked) {
   TRY(check_request(asked));
   AdmittedGroups all;
-  Job& whole = all.jobs.emplace_back();
-  whole.set_id(state.last_job_id + 1);
-  whole.set_state(proto::STATE_PENDING);
-  whole.set_submitted(state.wall);
-  whole.set_submitted_at(state.now.count());
+  Job& whole = all.jobs.emplace_back(new_job(state, state.last_job_id + 1));
   whole.mutable_spec()->set_name(asked.name().empty() ? asked.groups(0).name() : asked.name());
   for (const Group& group : asked.groups()) {
     if (const auto added = add_group(state, caller, group, all); !added)
       return added.error().within("group " + in_quotes(group.name()));
   }
   TRY(describe_whole(all.jobs));
-  TRY(check_fit(state, all.jobs));
+  TRY(check_joint_fit(state, all.jobs));
   return all;
 }
 

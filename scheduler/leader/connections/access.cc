@@ -2,21 +2,18 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
+
 namespace gpurota::leader {
 namespace {
 
 using proto::Request;
 
-template <class Words>
-bool has(const Words& words, const std::string& word) {
-  return std::find(words.begin(), words.end(), word) != words.end();
-}
-
 bool is_named_operator(const Config& config, const Origin& origin, const proto::User& user) {
-  if (origin.remote && !config.operator_hosts.empty() && !has(config.operator_hosts, origin.host))
+  if (origin.remote && !config.operator_hosts.empty() && !contains(config.operator_hosts, origin.host))
     return false;
   return std::any_of(config.operators.begin(), config.operators.end(), [&](const std::string& entry) {
-    return entry.starts_with('@') ? has(user.group_names(), entry.substr(1)) : entry == user.name();
+    return entry.starts_with('@') ? contains(user.group_names(), entry.substr(1)) : entry == user.name();
   });
 }
 

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/spelling.h"
 #include "proto/arrays.h"
+#include "scheduler/leader/connections/relay.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/planning/ramp.h"
 #include "scheduler/leader/planning/spares.h"
@@ -29,14 +30,6 @@ bool is_refused_outright(const State& state, const proto::HostOrder& order) {
     const Host* host = host_with_jobs(state, target);
     return target.has_gpu() || (host != nullptr && host->connection != 0 && !order.cuts_windows());
   });
-}
-
-void refuse_stream(State& state, ConnectionId connection, uint64_t stream, const std::string& why) {
-  proto::StreamChunk& chunk = *state.message_to(connection).mutable_stream();
-  chunk.set_stream(stream);
-  chunk.set_closed(true);
-  chunk.mutable_failure()->set_kind(proto::Failure::REFUSED);
-  chunk.mutable_failure()->set_message(why);
 }
 
 }  // namespace
@@ -124,7 +117,9 @@ bool Gateway::screen(State& state, ConnectionId connection, Peer& peer, proto::A
   }
   if (message.stream().has_open()) {
     const Result<> allowed = authorise(config_, peer.origin, *message.mutable_stream()->mutable_open());
-    if (!allowed) refuse_stream(state, connection, message.stream().stream(), allowed.error().message);
+    if (!allowed)
+      close_stream(state, connection, message.stream().stream(), proto::Failure::REFUSED,
+                   allowed.error().message);
     return static_cast<bool>(allowed);
   }
   for (HeldFence& fence : fences_) {

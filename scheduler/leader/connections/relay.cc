@@ -19,14 +19,6 @@ proto::StreamChunk& chunk_to(State& state, ConnectionId connection, uint64_t str
   return chunk;
 }
 
-void close(State& state, ConnectionId connection, uint64_t stream, Failure::Kind kind,
-           const std::string& why) {
-  proto::StreamChunk& chunk = chunk_to(state, connection, stream);
-  chunk.set_closed(true);
-  chunk.mutable_failure()->set_kind(kind);
-  chunk.mutable_failure()->set_message(why);
-}
-
 bool has_run_on(State& state, const Job& job, const std::string& host) {
   if (host == job.host()) return true;
   const std::vector<proto::Stint> stints = state.ledger.stints(job.id(), kStintsSearched);
@@ -49,9 +41,17 @@ Result<Job> job_to_watch(State& state, const proto::Request& request) {
 
 }  // namespace
 
+void close_stream(State& state, ConnectionId connection, uint64_t stream, Failure::Kind kind,
+                  const std::string& why) {
+  proto::StreamChunk& chunk = chunk_to(state, connection, stream);
+  chunk.set_closed(true);
+  chunk.mutable_failure()->set_kind(kind);
+  chunk.mutable_failure()->set_message(why);
+}
+
 void Relay::open(State& state, End near, const proto::Request& request) {
   const auto turn_away = [&](Failure::Kind kind, const std::string& why) {
-    close(state, near.connection, near.stream, kind, why);
+    close_stream(state, near.connection, near.stream, kind, why);
   };
   const auto job = job_to_watch(state, request);
   if (!job) return turn_away(Failure::REFUSED, job.error().message);
@@ -103,7 +103,8 @@ void Relay::receive(State& state, ConnectionId connection, const proto::StreamCh
   if (chunk.has_open() || chunk.credit() > static_cast<uint64_t>(proto::kStreamWindow - far_credit) ||
       (has_frame && (own_credit <= 0 || chunk.frame().size() > proto::kLargestStreamFrame))) {
     for (const End end : {near, forget(near)})
-      close(state, end.connection, end.stream, Failure::INTERNAL, "an agent broke the rules of the stream");
+      close_stream(state, end.connection, end.stream, Failure::INTERNAL,
+                   "an agent broke the rules of the stream");
     return;
   }
   proto::StreamChunk& passed = chunk_to(state, far.connection, far.stream);
@@ -126,7 +127,8 @@ void Relay::disconnected(State& state, ConnectionId connection) {
     if (route == routes_.end() || route->first.connection != connection) break;
     const End far = forget(route->first);
     if (far.connection != connection)
-      close(state, far.connection, far.stream, Failure::UNAVAILABLE, "the leader has lost the other host");
+      close_stream(state, far.connection, far.stream, Failure::UNAVAILABLE,
+                   "the leader has lost the other host");
   }
   streams_.erase(connection);
 }

@@ -11,6 +11,9 @@
 
 namespace gpurota::leader {
 
+void close_stream(State& state, ConnectionId connection, uint64_t stream, proto::Failure::Kind kind,
+                  const std::string& why);
+
 class Relay {
  public:
   void receive(State& state, ConnectionId connection, const proto::StreamChunk& chunk);

@@ -39,8 +39,6 @@ std::string certificate_refusal(const Error& why) {
 
 }  // namespace
 
-Moment read_clocks() { return {monotonic_now(), unix_now()}; }
-
 Server::Server(EventLoop& loop, const Config& config, std::function<void(const Error&)> on_failure)
     : loop_(loop), config_(config), on_failure_(std::move(on_failure)) {
   raise_descriptor_limit();

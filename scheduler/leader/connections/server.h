@@ -17,8 +17,6 @@
 
 namespace gpurota::leader {
 
-Moment read_clocks();
-
 class Server {
  public:
   /// `on_failure` is called, once the server has stopped, when the ledger has failed.

@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "scheduler/leader/hosts/repair_book.h"
 #include "scheduler/leader/jobs/agent_reports.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/records/timeline.h"
 
 namespace gpurota::leader {

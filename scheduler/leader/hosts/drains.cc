@@ -4,6 +4,7 @@
 #include <set>
 #include <vector>
 
+#include "base/ranges.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/hosts/repair_book.h"
 #include "scheduler/leader/jobs/destinations.h"
@@ -14,8 +15,10 @@ namespace {
 
 using proto::ClosureEntry;
 
-bool contains(const Uuids& uuids, const std::string& uuid) {
-  return std::find(uuids.begin(), uuids.end(), uuid) != uuids.end();
+/// No process of the job is left on its host, and its image is as safe as that host can make it.
+bool is_evacuated(const Job& job, const Host& host) {
+  if (job.has_holding() || job.state() != proto::STATE_STORED) return false;
+  return host.info.tier().empty() || shared_image(job) != nullptr;
 }
 
 /// A parked job has nothing on a GPU, so it is in the way only of a whole host's drain.
@@ -97,9 +100,9 @@ void add_stayers(const State& state, const Host& host, const ClosureEntry& closu
     const Job& job = state.jobs.at(id);
     // One that starts again can do so anywhere.
     const bool keeps_state = why_loses_state(job, host, proto::STATE_STORED).empty();
-    const bool tied = whole ? (job.bound_to_gpus() && keeps_state) || !job.spec().host().empty() ||
+    const bool tied = whole ? (is_tied_to_gpus(job) && keeps_state) || !job.spec().host().empty() ||
                                   (portable_image(job) != nullptr && !has_other_host(state, job))
-                            : job.bound_to_gpus() && contains(job.former_gpus(), closure.gpu());
+                            : is_tied_to_gpus(job) && contains(job.former_gpus(), closure.gpu());
     if (tied) {
       view.add_notes(fmt::format("job {} can go on only on {}, and so waits for `gpurota uncordon`", id,
                                  target_name(host, closure)));
@@ -108,11 +111,6 @@ void add_stayers(const State& state, const Host& host, const ClosureEntry& closu
 }
 
 }  // namespace
-
-bool is_evacuated(const Job& job, const Host& host) {
-  if (job.has_holding() || job.state() != proto::STATE_STORED) return false;
-  return host.info.tier().empty() || shared_image(job) != nullptr;
-}
 
 std::optional<Departure> departure_of(const State& state, const Job& job) {
   if (!job.on_host() || job.cancelled()) return std::nullopt;

@@ -23,9 +23,6 @@ std::optional<Departure> departure_of(const State& state, const Job& job);
 /// Sends away the jobs whose time has come.
 void tend_drains(State& state);
 
-/// No process of the job is left on its host, and its image is as safe as that host can make it.
-bool is_evacuated(const Job& job, const Host& host);
-
 /// These work from how things stand at this moment, and for a closure that is only proposed too.
 proto::Closure closure_view(const State& state, const Host& host, const proto::ClosureEntry& closure);
 proto::DrainView drain_view(const State& state, const Host& host, const proto::ClosureEntry& closure);

@@ -7,10 +7,11 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "proto/ailments.h"
 #include "scheduler/leader/hosts/closures.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 
 namespace gpurota::leader {
 namespace {
@@ -180,9 +181,7 @@ bool is_fatal(const proto::Ailment& ailment) {
   return ailment.action() == proto::Ailment::EVICT && bars_starts(ailment);
 }
 
-bool has_hook(const Host& host, std::string_view hook) {
-  return std::find(host.info.hooks().begin(), host.info.hooks().end(), hook) != host.info.hooks().end();
-}
+bool has_hook(const Host& host, std::string_view hook) { return contains(host.info.hooks(), hook); }
 
 bool is_ailing(const Host& host) {
   return has_entry(host, [](const Repair& repair) { return repair.rolling() == 0 && is_open(repair); });
@@ -245,9 +244,8 @@ void record_outcome(State& state, const Host& host, const Repair& repair) {
 RepairCounts count_repairs(State& state, double since, double until) {
   // Keys begin with the time, so they are in its order wherever it has ten digits.
   const std::string first = since >= 1e9 && since < 1e10 ? fmt::format("{:.0f}", std::floor(since)) : "0";
-  std::vector<proto::RepairOutcome> outcomes;
-  state.ledger.each_record(kOutcomes, {.from = first, .to = ":", .limit = INT64_MAX},
-                           [&](std::string_view /*key*/) { return &outcomes.emplace_back(); });
+  const auto outcomes = state.ledger.records_in<proto::RepairOutcome>(
+      kOutcomes, {.from = first, .to = ":", .limit = INT64_MAX});
   RepairCounts counts;
   for (const proto::RepairOutcome& outcome : outcomes) {
     if (outcome.began() < since || outcome.began() >= until) continue;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/ranges.h"
 #include "scheduler/leader/hosts/drains.h"
 #include "scheduler/leader/hosts/repair_limit.h"
 #include "scheduler/leader/hosts/rolling.h"
@@ -144,7 +145,7 @@ bool take_ailments(State& state, Host& host) {
 }
 
 bool is_cured_by(const RepairOrder& order, const Ailment& ailment) {
-  return std::find(order.cures().begin(), order.cures().end(), ailment.id()) != order.cures().end();
+  return contains(order.cures(), ailment.id());
 }
 
 void pass(State& state, Host& host, Repair& repair, const RepairOrder& order) {

@@ -38,7 +38,7 @@ std::optional<proto::ImageInfo> image_at_stake(const State& state, const Job& jo
 /// Whether some host could take it now, and none could afterwards.
 bool is_stranded(const State& state, const Job& job, const proto::ImageInfo& image, const Names& upgraded) {
   if (!job.spec().host().empty()) return upgraded.contains(job.spec().host());
-  if (image.tier().empty() || job.bound_to_gpus()) return job.on_host() && upgraded.contains(job.host());
+  if (image.tier().empty() || is_tied_to_gpus(job)) return job.on_host() && upgraded.contains(job.host());
   const auto hosts = destinations_of(state, job, image);
   return !hosts->names.empty() && std::all_of(hosts->names.begin(), hosts->names.end(),
                                               [&](const auto& name) { return upgraded.contains(name); });

@@ -14,7 +14,8 @@
 #include "scheduler/leader/jobs/idleness.h"
 #include "scheduler/leader/jobs/retries.h"
 #include "scheduler/leader/jobs/stints.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_terms.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/planning/spares.h"
 
 namespace gpurota::leader {
@@ -69,12 +70,12 @@ void settle_yield(State& state, Job& job) {
   if (job.has_holding()) job.mutable_holding()->clear_yielding();
   if (job.has_holding() && job.has_refusal()) job.mutable_holding()->clear_hurried();
   if (!job.has_refusal() && job.assignment().goal() == proto::GOAL_YIELD) return;
-  Seconds pause = duration(job.refusal().retry_after_s());
-  if (pause == Seconds(0)) pause = job.refusal().needs_owner() ? kHopelessYieldRetry : kYieldRetry;
-  job.set_leave_retry_at((state.now + pause).count());
+  Seconds delay = duration(job.refusal().retry_after_s());
+  if (delay == Seconds(0)) delay = job.refusal().needs_owner() ? kHopelessYieldRetry : kYieldRetry;
+  job.set_leave_retry_at((state.now + delay).count());
   if (!job.has_refusal()) return;
   log::info("{}", job.refusal().message());
-  state.policy->refused(job.id(), state.now + pause, state.now);
+  state.policy->refused(job.id(), state.now + delay, state.now);
 }
 
 void settle(State& state, Job& job, const JobReport& report) {
@@ -117,8 +118,7 @@ void take_standing(State& state, Job& job, const JobReport& report) {
   *job.mutable_former_gpus() = report.former_gpus();
   job.set_bound_to_gpus(report.bound_to_gpus());
   if ((moved || new_obstacles) && job.has_holding()) tell_mobility(state, job);
-  if ((moved || new_images) && !job.has_holding())
-    state.policy->set_suspension(job.id(), suspension_of(state, job), state.now);
+  if ((moved || new_images) && !job.has_holding()) tell_suspension(state, job);
 }
 
 std::optional<int> exit_code_of(const Job& job, const JobReport& report) {
@@ -149,7 +149,7 @@ void requeue(State& state, Job& job) {
 
 /// Once a job that no host has a record of has changed.
 void requeue_unhoused(State& state, Job& job) {
-  state.policy->set_suspension(job.id(), suspension_of(state, job), state.now);
+  tell_suspension(state, job);
   tell_hold(state, job);
   if (job.cancelled()) return cancel_job(state, job, job.asked_reason());
   if (!give_up(state, job)) steer(state, job);
@@ -187,8 +187,7 @@ void turn_away(State& state, Job& job, const proto::Refusal& refusal) {
   job.set_reason(refusal.message());
   discard(state, job);
   const bool may_go_elsewhere = job.spec().host().empty() && has_other_host(state, job);
-  if (!may_go_elsewhere && !is_held(job))
-    job.set_hold("held until its owner resumes it: " + refusal.message());
+  if (!may_go_elsewhere) hold_for_owner(job, refusal.message());
   return_to_former_host(state, job, false);
   release(state, job);
   requeue_unhoused(state, job);
@@ -356,15 +355,6 @@ void write_off_jobs(State& state, Host& host, const std::string& cause) {
     job->second.set_retry_at(std::max(job->second.retry_at(), (state.now + kTimeToDiscard).count()));
     tell_hold(state, job->second);
   }
-}
-
-bool keeps_shared_images(const State& state, const Job& job) {
-  const bool can_move = state.hosts.at(job.host()).info.diagnosis().abilities().move();
-  const bool needs_no_gpu = !job.images().empty() && job.images(0).needs().gpu_model().empty();
-  // A parked job may be bound only because it cannot be stored before a move, which spoils no earlier image.
-  const bool is_tied = job.bound_to_gpus() && (job.state() != proto::STATE_PARKED || job.images().empty() ||
-                                               job.images(0).names_gpus());
-  return !is_tied && (can_move || needs_no_gpu);
 }
 
 }  // namespace gpurota::leader

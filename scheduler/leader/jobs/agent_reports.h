@@ -16,7 +16,5 @@ void take_all_reports(State& state, Host& host, const proto::Hello& hello);
 /// Nothing more will be heard of the jobs on this host. Their stints end as faults, charged as far as they
 /// are known to have lasted.
 void write_off_jobs(State& state, Host& host, const std::string& cause);
-/// Whether the job's shared images would be of any use without its host.
-bool keeps_shared_images(const State& state, const Job& job);
 
 }  // namespace gpurota::leader

@@ -8,7 +8,6 @@
 #include "scheduler/leader/jobs/dependencies.h"
 #include "scheduler/leader/jobs/goals.h"
 #include "scheduler/leader/jobs/joint_suspension.h"
-#include "scheduler/leader/planning/planning.h"
 #include "scheduler/leader/records/events.h"
 #include "scheduler/leader/views/array_views.h"
 
@@ -18,16 +17,6 @@ namespace {
 constexpr std::string_view kArrayKind = "array";
 constexpr std::string_view kEnvironmentKind = "array-environment";
 constexpr std::string_view kVariablePrefix = "GPUROTA_ARRAY_";
-
-template <class Message>
-std::optional<Message> read_record(Ledger& ledger, std::string_view kind, JobId id) {
-  const std::string key = std::to_string(id);
-  std::optional<Message> found;
-  // `!` comes before every digit.
-  ledger.each_record(kind, {.from = key, .to = key + "!", .limit = 1},
-                     [&](std::string_view /*key*/) { return &found.emplace(); });
-  return found;
-}
 
 int gravity(proto::JobState end) {
   constexpr proto::JobState kRising[] = {proto::STATE_UNKNOWN, proto::STATE_COMPLETED, proto::STATE_CANCELLED,
@@ -98,8 +87,7 @@ void load_arrays(State& state) {
 
 void add_array(State& state, Array array) {
   const JobId id = array.id();
-  proto::JobSpec secrets;
-  secrets.mutable_environment()->Swap(array.mutable_spec()->mutable_environment());
+  const proto::JobSpec secrets = take_secrets(*array.mutable_spec());
   state.ledger.put_record(kEnvironmentKind, std::to_string(id), secrets);
   state.arrays->live[id] = std::move(array);
   state.arrays->changed.insert(id);
@@ -109,7 +97,7 @@ std::optional<Array> find_array(State& state, JobId id) {
   if (state.jobs.contains(id)) return std::nullopt;
   const auto live = state.arrays->live.find(id);
   if (live != state.arrays->live.end()) return live->second;
-  return read_record<Array>(state.ledger, kArrayKind, id);
+  return state.ledger.record<Array>(kArrayKind, std::to_string(id));
 }
 
 const Array* array_of(const State& state, const Job& job) {
@@ -122,20 +110,17 @@ const Array* array_of(const State& state, const Job& job) {
 }
 
 std::vector<Job*> live_members(State& state, const Array& array) {
-  std::vector<Job*> members;
-  const JobId end = member_id(array, array.ends().size());
-  for (auto next = state.jobs.upper_bound(array.id()); next != state.jobs.end() && next->first < end; ++next)
-    members.push_back(&next->second);
-  return members;
+  return live_jobs_after(state, array.id(), array.ends().size());
 }
 
 void add_array_environment(State& state, const Job& job, proto::JobSpec& spec) {
   const Array* array = array_of(state, job);
   // A member that a restored ledger has learnt of from its host keeps what it was told.
   if (array == nullptr && spec.has_array()) return;
-  if (array != nullptr)
-    spec.MergeFrom(
-        read_record<proto::JobSpec>(state.ledger, kEnvironmentKind, array->id()).value_or(proto::JobSpec()));
+  if (array != nullptr) {
+    const auto secrets = state.ledger.record<proto::JobSpec>(kEnvironmentKind, std::to_string(array->id()));
+    if (secrets) spec.MergeFrom(*secrets);
+  }
   auto& environment = *spec.mutable_environment();
   environment.erase(
       std::remove_if(environment.begin(), environment.end(),

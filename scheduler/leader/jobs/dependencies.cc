@@ -9,7 +9,7 @@
 #include "scheduler/leader/jobs/arrays.h"
 #include "scheduler/leader/jobs/goals.h"
 #include "scheduler/leader/jobs/groups.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 
 namespace gpurota::leader {
 namespace {

@@ -1,27 +1,14 @@
 #include "scheduler/leader/jobs/destinations.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "proto/image_fit.h"
-#include "scheduler/leader/jobs/goals.h"
-#include "scheduler/leader/jobs/idleness.h"
-#include "scheduler/leader/planning/planning.h"
 
 namespace gpurota::leader {
 namespace {
 
-constexpr Seconds kLookEvery{1};
-constexpr size_t kSearchesPerLook = 16;
-/// A job that is being moved reserves nothing, so many could set out for the same free GPU.
-constexpr size_t kMostMovesAtOnce = 4;
 /// A store, a copy and a restore each take about as long as a park and an unpark, or longer.
 constexpr double kMoveInSwitches = 4;
-/// Busy hosts never show room to a job that is tied to another. So one that has waited this many moves' time,
-/// and at least this long, is stored anyway, and then competes for all of them.
-constexpr double kLongWaitInMoves = 20;
-constexpr Seconds kLongWait{60};
-constexpr Seconds kMoveRetry{300};
 constexpr size_t kMostCachedSets = 1024;
 
 /// What an image of the job would be like, if its host can share one.
@@ -29,7 +16,7 @@ std::optional<proto::ImageInfo> image_to_come(const State& state, const Job& job
   const proto::HostInfo& host = state.hosts.at(job.host()).info;
   const proto::Abilities& can = host.diagnosis().abilities();
   if (host.tier().empty() || !can.store() || !can.move() || is_adopted(job) || job.gang() ||
-      !job.spec().host().empty() || !job.obstacles().empty() || job.bound_to_gpus() ||
+      !job.spec().host().empty() || !job.obstacles().empty() || is_tied_to_gpus(job) ||
       job.assignment().gpus().empty())
     return std::nullopt;
   proto::ImageInfo image;
@@ -55,46 +42,6 @@ bool is_more_than_own(const policy::HostSet& hosts, const Job& job) {
   return hosts.names.size() > (job.on_host() ? hosts.names.count(job.host()) : 0);
 }
 
-bool waits_parked(const Job& job) {
-  return job.on_host() && !job.has_holding() && job.state() == proto::STATE_PARKED && !is_held(job) &&
-         !is_idle(job) && !job.cancelled() && !is_deferred(job);
-}
-
-void follow_hosts(State& state) {
-  state.destinations.clear();
-  for (const auto& [id, job] : state.jobs) {
-    if (job.has_holding()) {
-      tell_mobility(state, job);
-    } else if (portable_image(job) != nullptr || job.gang()) {
-      state.policy->set_suspension(id, suspension_of(state, job), state.now);
-      state.policy_has_news = true;
-    } else if (waits_parked(job)) {
-      state.parked.insert(id);
-    }
-  }
-}
-
-/// False if the job need not be looked at again until it or some host changes.
-bool look_at(State& state, Job& job) {
-  const auto image = waits_parked(job) ? image_to_come(state, job) : std::nullopt;
-  const auto hosts = image ? destinations_of(state, job, *image) : nullptr;
-  if (!hosts || !is_more_than_own(*hosts, job)) return false;
-  if (!job.settled() || !state.reachable(job) || state.now < Seconds(job.leave_retry_at()) ||
-      state.moving.size() >= kMostMovesAtOnce)
-    return true;
-  const Seconds cost = moving_cost(job);
-  // An interactive job was idle for most of that time, and to store it stops its prompt.
-  const bool interactive = job.spec().job_class() == proto::CLASS_INTERACTIVE;
-  const Seconds waited = interactive ? Seconds(0) : state.now - Seconds(job.released_at());
-  if (waited < std::max(kLongWait, kLongWaitInMoves * cost) &&
-      !state.policy->gains_by_moving(job.id(), *hosts, cost, state.now))
-    return true;
-  job.set_leave_retry_at((state.now + kMoveRetry).count());
-  state.moving.insert(job.id());
-  assign(state, job, proto::GOAL_STORE, "stored so that it can go on from any host");
-  return true;
-}
-
 }  // namespace
 
 const proto::ImageInfo* shared_image(const Job& job) {
@@ -108,7 +55,13 @@ const proto::ImageInfo* shared_image(const Job& job) {
 }
 
 const proto::ImageInfo* portable_image(const Job& job) {
-  return job.bound_to_gpus() ? nullptr : shared_image(job);
+  return has_tied_images(job) ? nullptr : shared_image(job);
+}
+
+bool keeps_shared_images(const State& state, const Job& job) {
+  const bool can_move = state.hosts.at(job.host()).info.diagnosis().abilities().move();
+  const bool needs_no_gpu = !job.images().empty() && job.images(0).needs().gpu_model().empty();
+  return !has_tied_images(job) && (can_move || needs_no_gpu);
 }
 
 std::optional<std::string> why_not_on(const Host& host, const Job& job, const proto::ImageInfo& image) {
@@ -127,7 +80,7 @@ std::optional<std::string> why_not_on(const Host& host, const Job& job, const pr
   if (!can.store()) return info.name() + " cannot restore jobs";
   if (!can.move() && !image.needs().gpu_model().empty())
     return info.name() + " cannot move a job to other GPUs";
-  if (info.agent_uid() != 0 && info.agent_uid() != job.spec().owner().uid())
+  if (!runs_jobs_of(info, job.spec().owner().uid()))
     return fmt::format("the agent of {} runs only the jobs of uid {}", info.name(), info.agent_uid());
   return std::nullopt;
 }
@@ -149,12 +102,18 @@ std::shared_ptr<const policy::HostSet> destinations_of(const State& state, const
 std::shared_ptr<const policy::HostSet> gang_hosts(const State& state, const Job& job) {
   const uint32_t uid = job.spec().owner().uid();
   return hosts_that(state, std::to_string(uid), [&](const Host& host) {
-    return can_join_gangs(host.info) && (host.info.agent_uid() == 0 || host.info.agent_uid() == uid);
+    return can_join_gangs(host.info) && runs_jobs_of(host.info, uid);
   });
 }
 
 bool has_other_host(const State& state, const Job& job) {
   return is_more_than_own(*destinations_of(state, job, *portable_image(job)), job);
+}
+
+std::shared_ptr<const policy::HostSet> destinations_once_stored(const State& state, const Job& job) {
+  const auto image = image_to_come(state, job);
+  auto hosts = image ? destinations_of(state, job, *image) : nullptr;
+  return hosts && is_more_than_own(*hosts, job) ? hosts : nullptr;
 }
 
 bool could_move_anywhere(const State& state, const Job& job) {
@@ -167,24 +126,6 @@ bool could_move_anywhere(const State& state, const Job& job) {
 
 Seconds moving_cost(const Job& job) {
   return Seconds(1 + kMoveInSwitches * (job.suspend_cost_s() + job.resume_cost_s()));
-}
-
-void tend_moves(State& state) {
-  if (std::exchange(state.hosts_have_changed, false)) follow_hosts(state);
-  if (state.parked.empty() || state.now < state.next_move_look) return;
-  state.next_move_look = state.now + kLookEvery;
-  std::erase_if(state.moving, [&](JobId id) {
-    const auto job = state.jobs.find(id);
-    return job == state.jobs.end() || job->second.settled() || !state.reachable(job->second) ||
-           job->second.assignment().goal() != proto::GOAL_STORE;
-  });
-  for (size_t left = std::min(kSearchesPerLook, state.parked.size()); left > 0; --left) {
-    auto next = state.parked.upper_bound(state.last_looked_at);
-    if (next == state.parked.end()) next = state.parked.begin();
-    state.last_looked_at = *next;
-    const auto job = state.jobs.find(*next);
-    if (job == state.jobs.end() || !look_at(state, job->second)) state.parked.erase(next);
-  }
 }
 
 }  // namespace gpurota::leader

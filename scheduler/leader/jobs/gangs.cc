@@ -5,7 +5,7 @@
 #include <set>
 
 #include "proto/names.h"
-#include "scheduler/leader/admission/admission.h"
+#include "scheduler/leader/admission/log_paths.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/jobs/goals.h"
 #include "scheduler/leader/jobs/stints.h"
@@ -162,9 +162,7 @@ Ending ending_of(const Job& job) {
     return {.reason = what_happened(*faulted)};
   }
   const Member* left = find_member(job, [&](const Member& member) {
-    const proto::EndedBy rung = rung_of(member);
-    return member.report().state() == proto::STATE_PENDING || rung == proto::ENDED_BY_REQUEUE ||
-           rung == proto::ENDED_BY_PARK || rung == proto::ENDED_BY_STORE;
+    return member.report().state() == proto::STATE_PENDING || is_switch(rung_of(member));
   });
   if (left != nullptr) {
     const Stint* stint = stint_of(job, *left);

@@ -11,7 +11,7 @@
 #include "scheduler/leader/jobs/former_host.h"
 #include "scheduler/leader/jobs/gangs.h"
 #include "scheduler/leader/jobs/groups.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/planning/ramp.h"
 #include "scheduler/leader/records/events.h"
 #include "scheduler/leader/records/goodput.h"

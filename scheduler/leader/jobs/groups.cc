@@ -13,7 +13,8 @@
 #include "scheduler/leader/jobs/gangs.h"
 #include "scheduler/leader/jobs/goals.h"
 #include "scheduler/leader/jobs/joint_suspension.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_terms.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/views/group_views.h"
 #include "scheduler/leader/views/views.h"
 
@@ -32,7 +33,7 @@ std::string as_variable(std::string name) {
   return name;
 }
 
-std::string label_of(const Host& host, const std::string& name) {
+std::string label_value(const Host& host, const std::string& name) {
   for (const proto::Label& label : host.info.labels()) {
     if (label.name() == name) return label.value();
   }
@@ -46,7 +47,7 @@ void mark_started(State& state, Job& whole, const std::string& first_host) {
   state.policy->remove_job(whole.id(), state.now);
   const auto host = state.hosts.find(first_host);
   if (whole.spec().same().empty() || host == state.hosts.end()) return;
-  whole.set_same_value(label_of(host->second, whole.spec().same()));
+  whole.set_same_value(label_value(host->second, whole.spec().same()));
   for (const Job* replica : live_replicas(state, whole))
     state.policy->set_same_value(replica->id(), whole.same_value(), state.now);
 }
@@ -119,11 +120,7 @@ bool awaits_others(const State& state, const Job& job) {
 }
 
 std::vector<Job*> live_replicas(State& state, const Job& job) {
-  std::vector<Job*> replicas;
-  const JobId end = replica_id(job, job.replicas_size());
-  for (auto next = state.jobs.upper_bound(job.id()); next != state.jobs.end() && next->first < end; ++next)
-    replicas.push_back(&next->second);
-  return replicas;
+  return live_jobs_after(state, job.id(), job.replicas_size());
 }
 
 void add_group_terms(const State& state, const Job& job, policy::JobSpec& spec) {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <csignal>
 
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 
 namespace gpurota::leader {
 namespace {

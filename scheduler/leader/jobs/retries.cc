@@ -28,19 +28,23 @@ void count_retry(Job& job) {
   if (job.retries_used() < job.spec().retries()) return job.set_retries_used(job.retries_used() + 1);
   job.set_out_of_retries(true);
   // Only a job with an image stays to be held: see `give_up`.
-  if (!is_held(job)) job.set_hold("held until its owner resumes it: " + none_left(job));
+  hold_for_owner(job, none_left(job));
 }
 
 }  // namespace
 
+void hold_for_owner(Job& job, const std::string& cause) {
+  if (!is_held(job)) job.set_hold("held until its owner resumes it: " + cause);
+}
+
 void back_off(State& state, Job& job, const std::string& cause) {
   job.set_failures(job.failures() + 1);
   job.set_failure(cause);
-  const Seconds pause = kFirstBackOff * (1U << std::min(job.failures() - 1, kFailuresUntilHeld));
-  job.set_retry_at((state.now + std::max(pause, duration(job.refusal().retry_after_s()))).count());
+  const Seconds delay = kFirstBackOff * (1U << std::min(job.failures() - 1, kFailuresUntilHeld));
+  job.set_retry_at((state.now + std::max(delay, duration(job.refusal().retry_after_s()))).count());
   log::warn("job {}: {}", job.id(), cause);
   if (job.refusal().needs_owner()) {
-    if (!is_held(job)) job.set_hold("held until its owner resumes it: " + cause);
+    hold_for_owner(job, cause);
   } else if (job.spec().has_retries()) {
     if (!was_being_displaced(job)) count_retry(job);
   } else if (job.failures() >= kFailuresUntilHeld && !is_held(job)) {

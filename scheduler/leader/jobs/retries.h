@@ -7,6 +7,9 @@
 
 namespace gpurota::leader {
 
+/// A hold that it already has stays as it is.
+void hold_for_owner(Job& job, const std::string& cause);
+
 /// After a start that failed, or a stint that ended in a fault.
 void back_off(State& state, Job& job, const std::string& cause);
 

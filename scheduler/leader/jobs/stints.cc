@@ -4,7 +4,8 @@
 #include <cmath>
 #include <utility>
 
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_terms.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/records/activity.h"
 #include "scheduler/leader/records/goodput.h"
 #include "scheduler/leader/records/lost_work.h"
@@ -60,14 +61,13 @@ void take_ended_stint(State& state, Job& job, Stint stint) {
   }
   count_stint(state, job, stint, acquired, charges);
   if (state.tally != nullptr) state.tally->stint_ended(stint, job.holding().yielding());
-  record_stint(state, job, stint, acquired, charges);
+  add_stint_to_activity(state, job, stint, acquired, charges);
   job.set_gpu_seconds(job.gpu_seconds() + held.count() * size_of(job));
   *job.mutable_gpu_time() = gpu_time_with(job, stint);
   job.set_ended_stints_ran_s(job.ended_stints_ran_s() + duration(stint.ran_s()).count());
   if (job.first_began() == 0) job.set_first_began(stint.began());
   job.set_resume_cost_s(switching_cost(stint, stint.acquired(), stint.began()).count());
-  if (stint.ended_by() == proto::ENDED_BY_PARK || stint.ended_by() == proto::ENDED_BY_STORE ||
-      stint.ended_by() == proto::ENDED_BY_REQUEUE) {
+  if (is_switch(stint.ended_by())) {
     job.set_suspend_cost_s(switching_cost(stint, stint.stopped(), stint.released()).count());
   }
   job.set_released_at((acquired + held).count());

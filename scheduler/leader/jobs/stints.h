@@ -13,6 +13,11 @@ inline constexpr Seconds kLate{1};
 /// A reported duration, made safe to calculate with.
 Seconds duration(double seconds);
 
+/// The job gave up its GPUs, and has yet to end.
+inline bool is_switch(proto::EndedBy rung) {
+  return rung == proto::ENDED_BY_PARK || rung == proto::ENDED_BY_STORE || rung == proto::ENDED_BY_REQUEUE;
+}
+
 /// The job's totals with one more stint, which follows those that have ended.
 proto::GpuTime gpu_time_with(const Job& job, const proto::Stint& stint);
 

@@ -19,6 +19,9 @@ struct Moment {
   double wall = 0;
 };
 
+/// Only for what stands outside the service.
+inline Moment read_clocks() { return {monotonic_now(), unix_now()}; }
+
 /// What to add to the steady clock of this `boot` to get ledger time. `last` is the previous leader's
 /// record, and is empty for a new ledger.
 Seconds ledger_offset(const proto::ClockEntry& last, const std::string& boot, Moment now);

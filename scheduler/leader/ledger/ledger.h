@@ -65,6 +65,19 @@ class Ledger {
   /// `place` says where to parse the record with that key to.
   void each_record(std::string_view kind, const KeyRange& keys,
                    const std::function<google::protobuf::MessageLite*(std::string_view)>& place);
+  template <class Message>
+  std::vector<Message> records_in(std::string_view kind, const KeyRange& keys) {
+    std::vector<Message> found;
+    each_record(kind, keys, [&](std::string_view /*key*/) { return &found.emplace_back(); });
+    return found;
+  }
+  template <class Message>
+  std::optional<Message> record(std::string_view kind, const std::string& key) {
+    std::optional<Message> found;
+    each_record(kind, {.from = key, .to = key + '\0', .limit = 1},
+                [&](std::string_view /*key*/) { return &found.emplace(); });
+    return found;
+  }
   void drop_records_before(std::string_view kind, std::string_view key);
 
   /// `token` may be empty. The environment is all that `secrets` holds.

@@ -18,8 +18,7 @@ constexpr Seconds kPatienceForBulk{600};
 
 ServiceOptions options_for(const Config& config) {
   std::random_device random;
-  return {.ledger_path = ledger_file(config),
-          .budgets_path = config.budgets,
+  return {.budgets_path = config.budgets,
           .boot = std::string(trim(read_file("/proc/sys/kernel/random/boot_id").value_or(""))),
           .new_cluster_id = fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random())};
 }
@@ -72,7 +71,7 @@ Result<std::unique_ptr<Postgres>> claim_postgres(const Config& config) {
 
 Result<Service> open_service(const Config& config, std::unique_ptr<Postgres> session) {
   Ledger ledger = TRY(open_ledger(config, std::move(session)));
-  return Service::open(std::move(ledger), options_for(config), {monotonic_now(), unix_now()});
+  return Service::open(std::move(ledger), options_for(config), read_clocks());
 }
 
 }  // namespace gpurota::leader

@@ -193,7 +193,7 @@ Result<> cancel_all(const Config& config) {
   if (!config.postgres.empty()) TRY(check_file_has_moved(config));
   Service service =
       TRY(open_service(config, config.postgres.empty() ? nullptr : TRY(claim_postgres(config))));
-  const Moment now{monotonic_now(), unix_now()};
+  const Moment now = read_clocks();
   service.cancel_all(now);
   if (const auto failure = service.flush(now).failure) return *failure;
   return {};

@@ -4,13 +4,13 @@
 #include <set>
 
 #include "base/log.h"
-#include "scheduler/leader/admission/admission.h"
+#include "scheduler/leader/admission/spec_rules.h"
 #include "scheduler/leader/connections/access.h"
 #include "scheduler/leader/hosts/closures.h"
-#include "scheduler/leader/jobs/agent_reports.h"
 #include "scheduler/leader/jobs/goals.h"
 #include "scheduler/leader/jobs/stints.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_terms.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/records/events.h"
 
 namespace gpurota::leader {
@@ -43,21 +43,16 @@ bool is_plausible(const State& state, const Host& host, const Assignment& theirs
   if (theirs.incarnation() == 0 || std::max(theirs.incarnation(), theirs.revision()) > kHighestCount)
     return false;
   if (state.jobs.contains(theirs.job())) return true;
-  return spec.owner().uid() != kNoId && spec.owner().gid() != kNoId && check_spec(spec) &&
-         (!spec.has_adoption() || spec.host() == host.info.name());
+  return spec.owner().uid() != kNoId && spec.owner().gid() != kNoId && check_command(spec) &&
+         check_terms(spec) && (!spec.has_adoption() || spec.host() == host.info.name());
 }
 
 Job& add_job(State& state, const Host& host, const Assignment& theirs) {
-  Job& job = state.jobs[theirs.job()];
-  job.set_id(theirs.job());
-  job.set_state(proto::STATE_PENDING);
-  job.set_submitted(state.wall);
-  job.set_submitted_at(state.now.count());
+  Job& job = state.jobs[theirs.job()] = new_job(state, theirs.job());
   *job.mutable_spec() = theirs.spec();
   // No host's word is enough to run something as root on another.
   if (job.spec().owner().uid() == 0) job.mutable_spec()->set_host(host.info.name());
-  proto::JobSpec secrets;
-  secrets.mutable_environment()->Swap(job.mutable_spec()->mutable_environment());
+  const proto::JobSpec secrets = take_secrets(*job.mutable_spec());
   state.ledger.add_job(job, secrets, "");
   state.policy->add_job(policy_spec(state, job), state.now);
   return job;

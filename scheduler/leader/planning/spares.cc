@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/ranges.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/jobs/stints.h"
 
@@ -18,9 +19,8 @@ bool is_taken_out(const State& state, const proto::Member& member) {
   const auto& closures = host.closures.closures();
   return host.status.stopping() ||
          std::any_of(closures.begin(), closures.end(), [&](const proto::ClosureEntry& closure) {
-           const Uuids& gpus = member.gpus();
            return closure.kind() != proto::HOST_CORDONED &&
-                  (closure.gpu().empty() || std::find(gpus.begin(), gpus.end(), closure.gpu()) != gpus.end());
+                  (closure.gpu().empty() || contains(member.gpus(), closure.gpu()));
          });
 }
 

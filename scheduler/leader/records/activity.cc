@@ -8,9 +8,10 @@
 #include "scheduler/activity/gauges.h"
 #include "scheduler/activity/summary.h"
 #include "scheduler/leader/hosts/repair_book.h"
+#include "scheduler/leader/hosts/roster.h"
 #include "scheduler/leader/jobs/groups.h"
 #include "scheduler/leader/jobs/stints.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_terms.h"
 #include "scheduler/leader/records/goodput.h"
 
 namespace gpurota::leader {
@@ -96,10 +97,6 @@ void add_open(Book& book, const State& state, const Job& job) {
     add_wait(book, job, goodput_of(state, job), stint);
 }
 
-bool is_switch(proto::EndedBy rung) {
-  return rung == proto::ENDED_BY_PARK || rung == proto::ENDED_BY_STORE || rung == proto::ENDED_BY_REQUEUE;
-}
-
 }  // namespace
 
 void load_activity(State& state) {
@@ -125,8 +122,7 @@ void save_activity(State& state) {
 }
 
 void record_levels(State& state) {
-  double capacity = 0;
-  for (const auto& [name, host] : state.hosts) capacity += takes_jobs(host) ? host.info.gpus_size() : 0;
+  const double capacity = capacity_of(state);
   state.activity->gauges.look(state.policy->levels(state.now), capacity, state.now, state.activity->levels);
 }
 
@@ -137,13 +133,13 @@ void settle_levels(State& state) {
   books.kept.absorb(std::exchange(books.levels, Book(books.kept.began())));
 }
 
-void record_span(State& state, const Job& job, const policy::Span& span, int sign) {
+void add_span_to_activity(State& state, const Job& job, const policy::Span& span, int sign) {
   state.activity->kept.add(job.spec().account(), activity::measure_of(span.part), sign * size_of(job),
                            span.from, span.to);
 }
 
-void record_stint(State& state, const Job& job, const proto::Stint& stint, Time acquired,
-                  const std::vector<policy::UsageRecord>& charges) {
+void add_stint_to_activity(State& state, const Job& job, const proto::Stint& stint, Time acquired,
+                           const std::vector<policy::UsageRecord>& charges) {
   Book& book = state.activity->kept;
   const Time released = acquired + duration(stint.held_s());
   add_holding(book, state, job, acquired, released, charges);
@@ -153,7 +149,7 @@ void record_stint(State& state, const Job& job, const proto::Stint& stint, Time 
   if (!job.has_released_at() && stint.began() != 0) add_wait(book, job, job.work().goodput(), &stint);
 }
 
-void record_refund(State& state, const Job& job, double worth, Time from, Time to) {
+void add_refund_to_activity(State& state, const Job& job, double worth, Time from, Time to) {
   state.activity->kept.add(job.spec().account(), activity::kUsed, -worth, from, to);
 }
 

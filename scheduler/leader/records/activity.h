@@ -18,12 +18,12 @@ void record_levels(State& state);
 void settle_levels(State& state);
 
 /// A `sign` of -1 takes it back.
-void record_span(State& state, const Job& job, const policy::Span& span, int sign);
+void add_span_to_activity(State& state, const Job& job, const policy::Span& span, int sign);
 /// Call after `count_stint`, and before the job's record takes the stint in.
-void record_stint(State& state, const Job& job, const proto::Stint& stint, policy::Time acquired,
-                  const std::vector<policy::UsageRecord>& charges);
+void add_stint_to_activity(State& state, const Job& job, const proto::Stint& stint, policy::Time acquired,
+                           const std::vector<policy::UsageRecord>& charges);
 /// `worth` is in GPUs at the charge rates.
-void record_refund(State& state, const Job& job, double worth, policy::Time from, policy::Time to);
+void add_refund_to_activity(State& state, const Job& job, double worth, policy::Time from, policy::Time to);
 
 Result<> show_activity(State& state, Ticket ticket, const proto::AskActivity& request);
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/printable.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "scheduler/budgets/names.h"
 #include "scheduler/leader/jobs/arrays.h"
@@ -27,30 +28,19 @@ constexpr JobId kReaders = 0;
 
 std::string key_of(uint64_t number) { return fmt::format("{:020}", number); }
 
-std::vector<proto::Event> read(Ledger& ledger, const Ledger::KeyRange& keys) {
-  std::vector<proto::Event> events;
-  ledger.each_record(kRecordKind, keys, [&](std::string_view /*key*/) { return &events.emplace_back(); });
-  return events;
-}
-
-template <class Words>
-bool has(const Words& words, const std::string& word) {
-  return std::find(words.begin(), words.end(), word) != words.end();
-}
-
 bool matches(const proto::Event& event, const proto::ListEvents& filter, const std::string& wanted_account) {
   const std::string account = lower_case(event.account());
   return (filter.job() == 0 || filter.job() == event.job() || filter.job() == event.parent()) &&
          (filter.user().empty() || filter.user() == event.user()) &&
          (wanted_account.empty() || account == wanted_account || is_below(account, wanted_account)) &&
-         (filter.host().empty() || has(event.hosts(), filter.host())) &&
-         (filter.kinds().empty() || has(filter.kinds(), event.kind())) && event.at() >= filter.since();
+         (filter.host().empty() || contains(event.hosts(), filter.host())) &&
+         (filter.kinds().empty() || contains(filter.kinds(), event.kind())) && event.at() >= filter.since();
 }
 
 }  // namespace
 
 EventLog::EventLog(Ledger& ledger) {
-  const auto last = read(ledger, {key_of(0), key_of(kLastNumber), 1, true});
+  const auto last = ledger.records_in<proto::Event>(kRecordKind, {key_of(0), key_of(kLastNumber), 1, true});
   if (!last.empty()) latest_ = last.front().number();
 }
 
@@ -82,8 +72,8 @@ Result<> list_events(State& state, Ticket ticket, const proto::ListEvents& reque
   if (request.after() > latest)
     return fail("there is no event {}; the newest is {}", request.after(), latest);
   const uint64_t before = request.has_before() ? request.before() : kLastNumber;
-  const std::vector<proto::Event> events =
-      read(state.ledger, {key_of(request.after() + 1), key_of(before), kPage, !forwards});
+  const std::vector<proto::Event> events = state.ledger.records_in<proto::Event>(
+      kRecordKind, {key_of(request.after() + 1), key_of(before), kPage, !forwards});
 
   proto::EventList& list = *state.answer(ticket).mutable_events();
   list.set_latest(latest);

@@ -1,9 +1,7 @@
 #include "scheduler/leader/records/events.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "base/text.h"
 #include "proto/arrays.h"
 #include "proto/names.h"
 #include "scheduler/leader/hosts/closures.h"
@@ -100,7 +98,7 @@ void tell_of_host(State& state, const Host& host) {
   });
   for (const auto& [target, sight] : sights) {
     proto::EventMark mark;
-    mark.set_what(lower_case(proto::HostState_Name(sight.state).substr(std::string_view("HOST_").size())));
+    mark.set_what(proto::name_of(sight.state));
     if (std::exchange(told[target], mark.what()) == mark.what()) continue;
     tell_of_target(state, name, target, mark.what(), sight);
     state.ledger.put_record(kMarkKind, mark_key(name, target), mark);

@@ -5,6 +5,7 @@
 
 #include "proto/names.h"
 #include "scheduler/leader/hosts/repair_book.h"
+#include "scheduler/leader/hosts/roster.h"
 #include "scheduler/leader/jobs/groups.h"
 #include "scheduler/leader/jobs/idleness.h"
 #include "scheduler/leader/jobs/stints.h"
@@ -115,7 +116,7 @@ void count_span(State& state, Job& job, const Span& span, int sign) {
   const double gpus = sign * size_of(job);
   add(*job.mutable_work()->mutable_goodput(), span.part, gpus * (span.to - span.from).count());
   state.goodput.add(span, gpus);
-  record_span(state, job, span, sign);
+  add_span_to_activity(state, job, span, sign);
 }
 
 void count_stint(State& state, Job& job, const proto::Stint& stint, Time acquired,
@@ -150,9 +151,7 @@ void tend_goodput(State& state) {
   for (const JobId id : state.changed) {
     if (const auto job = state.jobs.find(id); job != state.jobs.end()) tend(state, job->second);
   }
-  double gpus = 0;
-  for (const auto& [name, host] : state.hosts) gpus += takes_jobs(host) ? host.info.gpus_size() : 0;
-  state.goodput.set_capacity(gpus, state.now);
+  state.goodput.set_capacity(capacity_of(state), state.now);
   state.goodput.save(state.ledger);
 }
 

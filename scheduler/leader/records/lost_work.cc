@@ -47,7 +47,7 @@ void give_back(State& state, Job& job, const KeptWork& kept, double from) {
     state.ledger.add_usage(job.id(), kept.incarnation(),
                            {job.spec().account(), user_name(job.spec().owner()), charge.gpu_type(),
                             -charge.gpus(), first, last});
-    record_refund(state, job, charge.gpus() * charge.rate(), first, last);
+    add_refund_to_activity(state, job, charge.gpus() * charge.rate(), first, last);
     const double worth = (last - first).count() * charge.gpus() * charge.rate();
     job.set_charged_gpu_seconds(std::max(job.charged_gpu_seconds() - worth, 0.0));
     job.mutable_work()->set_given_back_gpu_seconds(job.work().given_back_gpu_seconds() + worth);

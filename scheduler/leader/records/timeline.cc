@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/printable.h"
 #include "base/text.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/hosts/repair_book.h"
@@ -13,14 +14,6 @@ constexpr std::string_view kStartKind = "timeline-start";
 constexpr size_t kTickDigits = 16;
 /// The job and the ledger's stints have all of a longer one.
 constexpr size_t kLongestText = 256;
-
-std::string shortened(const std::string& text) {
-  if (text.size() <= kLongestText) return text;
-  size_t end = kLongestText;
-  // Not within a character.
-  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xc0) == 0x80) --end;
-  return text.substr(0, end) + "...";
-}
 
 /// A GPU that has gone from its host is still known to the closure that it caused.
 std::optional<uint32_t> find_index(const Host& host, const std::string& uuid) {
@@ -60,20 +53,15 @@ policy::Time timeline_start(State& state) {
 void prune_timeline(State& state) {
   // Looking first spares an idle leader the write.
   const std::string end = timeline_key(tick_of(state.now - kTimelineKept));
-  proto::TimelineEntry oldest;
-  bool found = false;
-  state.ledger.each_record(kTimelineKind, {.from = timeline_key(0), .to = end, .limit = 1},
-                           [&](std::string_view) {
-                             found = true;
-                             return &oldest;
-                           });
-  if (found) state.ledger.drop_records_before(kTimelineKind, end);
+  const auto old = state.ledger.records_in<proto::TimelineEntry>(
+      kTimelineKind, {.from = timeline_key(0), .to = end, .limit = 1});
+  if (!old.empty()) state.ledger.drop_records_before(kTimelineKind, end);
 }
 
 proto::TimelineStint timeline_stint(const Job& job, const Host& host, const proto::Stint& stint) {
   proto::TimelineStint part;
   part.set_job(job.id());
-  part.set_name(shortened(job.spec().name()));
+  part.set_name(cut_short(job.spec().name(), kLongestText));
   part.set_user(user_name(job.spec().owner()));
   part.set_account(job.spec().account());
   part.set_job_class(job.spec().job_class());
@@ -87,7 +75,7 @@ proto::TimelineStint timeline_stint(const Job& job, const Host& host, const prot
   kept.set_stopped(stint.stopped());
   kept.set_released(stint.released());
   kept.set_ended_by(stint.ended_by());
-  kept.set_reason(shortened(stint.reason()));
+  kept.set_reason(cut_short(stint.reason(), kLongestText));
   kept.set_window_s(stint.window_s());
   kept.set_window_cut_s(stint.window_cut_s());
   kept.set_weight(stint.weight());
@@ -98,7 +86,7 @@ proto::TimelineClosure timeline_closure(const Host& host, const proto::ClosureEn
   proto::TimelineClosure shown;
   if (!closure.gpu().empty()) shown.set_gpu(index_of(host, closure));
   shown.set_state(is_repair_closure(closure) ? proto::HOST_REPAIRING : closure.kind());
-  shown.set_reason(shortened(closure.reason()));
+  shown.set_reason(cut_short(closure.reason(), kLongestText));
   shown.set_by(closure.by());
   shown.set_since(closure.since());
   return shown;

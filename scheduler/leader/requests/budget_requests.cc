@@ -1,10 +1,11 @@
+// Showing and changing the budgets, and loading them at the start.
 #include "base/files.h"
 #include "base/log.h"
 #include "scheduler/budgets/format.h"
 #include "scheduler/budgets/names.h"
 #include "scheduler/budgets/parse.h"
 #include "scheduler/leader/admission/admission.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/records/events.h"
 #include "scheduler/leader/requests/requests.h"
 

@@ -1,20 +1,17 @@
 // Operators' orders about hosts and GPUs: cordon, drain, uncordon, fence and remove.
-#include "scheduler/leader/requests/host_requests.h"
-
 #include <algorithm>
 #include <set>
 #include <vector>
 
 #include "base/log.h"
 #include "proto/names.h"
-#include "scheduler/budgets/names.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/hosts/drains.h"
 #include "scheduler/leader/hosts/repair_book.h"
-#include "scheduler/leader/jobs/agent_reports.h"
+#include "scheduler/leader/hosts/roster.h"
 #include "scheduler/leader/jobs/destinations.h"
 #include "scheduler/leader/jobs/goals.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/requests/requests.h"
 
 namespace gpurota::leader {
@@ -177,7 +174,7 @@ proto::DrainView remove(State& state, const HostOrder& order, const Target& targ
   for (const JobId id : std::set(host.jobs)) {
     Job& job = state.jobs.at(id);
     discard(state, job);
-    state.policy->set_suspension(id, suspension_of(state, job), state.now);
+    tell_suspension(state, job);
     if (job.cancelled()) {
       cancel_job(state, job, job.asked_reason());
     } else {
@@ -219,14 +216,6 @@ proto::DrainView carry_out(State& state, const HostOrder& order, const Target& t
 
 }  // namespace
 
-Result<Host*> find_host(State& state, const std::string& name) {
-  if (const auto found = state.hosts.find(name); found != state.hosts.end()) return &found->second;
-  std::vector<std::string> names;
-  names.reserve(state.hosts.size());
-  for (const auto& [known, host] : state.hosts) names.push_back(known);
-  return fail("there is no host {}; the nearest is '{}'", in_quotes(name), nearest(name, names));
-}
-
 Result<> order_hosts(State& state, Ticket ticket, const proto::User& caller, const HostOrder& order) {
   if (!HostOrder::Action_IsValid(order.action()))
     return fail("the leader does not know this order; upgrade it");
@@ -235,8 +224,8 @@ Result<> order_hosts(State& state, Ticket ticket, const proto::User& caller, con
                 user_name(caller));
   if (order.targets().empty() || order.targets_size() > kMostTargets)
     return fail("name from 1 to {} hosts or GPUs", kMostTargets);
-  if (order.reason().size() > kLongestReason)
-    return fail("a reason is at most {} bytes long", kLongestReason);
+  if (order.reason().size() > kLongestOrderReason)
+    return fail("a reason is at most {} bytes long", kLongestOrderReason);
 
   std::vector<Target> targets;
   std::set<std::pair<const Host*, std::string>> seen;

@@ -1,13 +1,17 @@
+// The hosts and the head of the queue at a glance, for `top` and the web page.
 #include <algorithm>
 
 #include "base/printable.h"
+#include "base/ranges.h"
 #include "proto/names.h"
 #include "scheduler/json/hosts.h"
+#include "scheduler/leader/admission/spec_rules.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/hosts/drains.h"
 #include "scheduler/leader/jobs/idleness.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/requests/requests.h"
+#include "scheduler/leader/views/explanation.h"
 #include "scheduler/leader/views/occupancy.h"
 #include "scheduler/leader/views/views.h"
 
@@ -96,7 +100,7 @@ void add_parked(const State& state, const Host& host, proto::GpuGlance& gpu) {
     const Job& job = state.jobs.at(id);
     if (job.has_holding() || job.state() != proto::STATE_PARKED || is_held(job) || is_idle(job)) continue;
     const Uuids& left = job.former_gpus().empty() ? job.last_stint().gpus() : job.former_gpus();
-    if (std::find(left.begin(), left.end(), gpu.uuid()) == left.end()) continue;
+    if (!contains(left, gpu.uuid())) continue;
     gpu.set_parked_count(gpu.parked_count() + 1);
     if (gpu.parked_size() < kMostParked) gpu.add_parked(id);
   }

@@ -9,7 +9,7 @@
 #include "scheduler/leader/hosts/repair_limit.h"
 #include "scheduler/leader/hosts/repairs.h"
 #include "scheduler/leader/hosts/rolling.h"
-#include "scheduler/leader/requests/host_requests.h"
+#include "scheduler/leader/hosts/roster.h"
 #include "scheduler/leader/requests/requests.h"
 
 namespace gpurota::leader {
@@ -234,8 +234,8 @@ Result<> order_repairs(State& state, Ticket ticket, const proto::User& caller, c
     return fail("only an operator may direct repairs and rolling drains, and {} is not one",
                 user_name(caller));
   if (command.targets_size() > kMostTargets) return fail("name at most {} hosts or GPUs", kMostTargets);
-  if (command.reason().size() > kLongestReason)
-    return fail("a reason is at most {} bytes long", kLongestReason);
+  if (command.reason().size() > kLongestOrderReason)
+    return fail("a reason is at most {} bytes long", kLongestOrderReason);
   proto::RepairList list = TRY(carry_out(state, command, user_name(caller)));
   *state.answer(ticket).mutable_repairs() = std::move(list);
   return {};

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "base/text.h"
 #include "proto/arrays.h"
 #include "proto/names.h"
 #include "scheduler/leader/jobs/dependencies.h"
+#include "scheduler/leader/views/state_counts.h"
 #include "scheduler/leader/views/views.h"
 
 namespace gpurota::leader {
@@ -20,30 +20,16 @@ ByState members_by_state(State& state, const Array& array) {
   for (size_t position = 0; position < indices.size(); ++position) {
     auto shown = static_cast<proto::JobState>(array.ends().at(position));
     const auto live = state.jobs.find(member_id(array, position));
-    if (!proto::has_ended(shown) && live != state.jobs.end()) {
-      const Job& job = live->second;
-      shown = job.has_holding() && !state.reachable(job) ? proto::STATE_UNKNOWN : job.state();
-    }
+    if (!proto::has_ended(shown) && live != state.jobs.end()) shown = shown_state(state, live->second);
     members[shown].push_back(indices[position]);
   }
   return members;
 }
 
-std::string count_members(const Array& array, const ByState& members) {
-  std::vector<std::string> parts;
-  for (const auto& [state, indices] : members)
-    parts.push_back(fmt::format("{} {}", indices.size(), proto::name_of(state)));
-  const size_t count = array.ends().size();
-  return fmt::format("{} member{}: {}", count, count == 1 ? "" : "s", join(parts, ", "));
-}
-
-/// The array runs while any member does.
-proto::JobState joint_state(const ByState& members) {
-  for (const proto::JobState state : {proto::STATE_RUNNING, proto::STATE_UNKNOWN, proto::STATE_PAUSED,
-                                      proto::STATE_PARKED, proto::STATE_STORED}) {
-    if (members.contains(state)) return state;
-  }
-  return proto::STATE_PENDING;
+StateCounts counts_of(const ByState& members) {
+  StateCounts counts;
+  for (const auto& [state, indices] : members) counts[state] = indices.size();
+  return counts;
 }
 
 }  // namespace
@@ -64,14 +50,14 @@ proto::JobView array_view(State& state, const Array& array) {
     some.set_state(shown);
     *some.mutable_indices() = proto::ranges_of(indices);
   }
-  view.set_reason(count_members(array, members));
+  view.set_reason(describe_counts(counts_of(members), "member"));
   if (array.ended() != 0) {
     view.set_state(array.end());
     view.set_exit_code(array.exit_code());
     if (array.end() != proto::STATE_COMPLETED) view.set_reason(array.reason() + "; " + view.reason());
     return view;
   }
-  view.set_state(joint_state(members));
+  view.set_state(joint_state(counts_of(members)));
   view.set_held(
       std::ranges::all_of(live_members(state, array), [](const Job* job) { return is_held(*job); }));
   if (!array.awaited().empty()) *view.mutable_reason() += "; " + why_awaiting(state, array.awaited());
@@ -84,8 +70,9 @@ Spokesman spokesman_for(State& state, const Array& array) {
   const auto waiting =
       std::ranges::find_if(members, [](const Job* job) { return !job->has_holding() && !is_held(*job); });
   const Job& chosen = waiting != members.end() ? **waiting : *members.front();
-  return {chosen.id(), fmt::format("{}; {}: ", count_members(array, members_by_state(state, array)),
-                                   proto::label_of(chosen.id(), chosen.spec()))};
+  return {chosen.id(),
+          fmt::format("{}; {}: ", describe_counts(counts_of(members_by_state(state, array)), "member"),
+                      proto::label_of(chosen.id(), chosen.spec()))};
 }
 
 std::string holders_of_places(State& state, const Job& member) {

@@ -1,13 +1,12 @@
 #include "scheduler/leader/views/group_views.h"
 
 #include <algorithm>
-#include <map>
 
-#include "base/text.h"
 #include "proto/names.h"
 #include "proto/replicas.h"
 #include "scheduler/leader/jobs/groups.h"
 #include "scheduler/leader/records/goodput.h"
+#include "scheduler/leader/views/state_counts.h"
 #include "scheduler/leader/views/views.h"
 
 namespace gpurota::leader {
@@ -16,26 +15,11 @@ namespace {
 /// Over all replicas, so that the view stays well inside a frame.
 constexpr size_t kMostStintsShown = 4000;
 
-/// The whole runs while any replica does.
-proto::JobState joint_state(const proto::JobView& view) {
-  for (const proto::JobState state : {proto::STATE_RUNNING, proto::STATE_UNKNOWN, proto::STATE_PAUSED,
-                                      proto::STATE_PARKED, proto::STATE_STORED}) {
-    for (const proto::JobView& replica : view.replicas()) {
-      if (replica.state() == state) return state;
-    }
-  }
-  return proto::STATE_PENDING;
-}
-
 template <class Replicas>
-std::string count_by_state(const Replicas& replicas) {
-  std::map<proto::JobState, int> counts;
+StateCounts counts_of(const Replicas& replicas) {
+  StateCounts counts;
   for (const auto& replica : replicas) ++counts[replica.state()];
-  std::vector<std::string> parts;
-  parts.reserve(counts.size());
-  for (const auto& [state, count] : counts)
-    parts.push_back(fmt::format("{} {}", count, proto::name_of(state)));
-  return fmt::format("{} replica{}: {}", replicas.size(), replicas.size() == 1 ? "" : "s", join(parts, ", "));
+  return counts;
 }
 
 /// Its lengths are means over all of the whole's GPUs.
@@ -72,7 +56,9 @@ std::vector<Job> all_replicas(State& state, const Job& whole) {
   return replicas;
 }
 
-std::string count_states(const std::vector<Job>& replicas) { return count_by_state(replicas); }
+std::string count_states(const std::vector<Job>& replicas) {
+  return describe_counts(counts_of(replicas), "replica");
+}
 
 void add_replicas(State& state, const Job& whole, bool with_stints, proto::JobView& view) {
   const std::vector<Job> replicas = all_replicas(state, whole);
@@ -89,10 +75,10 @@ void add_replicas(State& state, const Job& whole, bool with_stints, proto::JobVi
   const auto& all = view.replicas();
   view.set_allocated(std::any_of(all.begin(), all.end(), [](const auto& one) { return one.allocated(); }));
   if (proto::has_ended(whole.state())) return;
-  view.set_state(joint_state(view));
+  view.set_state(joint_state(counts_of(all)));
   view.set_held(std::all_of(all.begin(), all.end(),
                             [](const auto& one) { return one.held() || proto::has_ended(one.state()); }));
-  view.set_reason(whole.cancelled() ? whole.asked_reason() : count_by_state(all));
+  view.set_reason(whole.cancelled() ? whole.asked_reason() : describe_counts(counts_of(all), "replica"));
 }
 
 Spokesman spokesman_for(State& state, const Job& job) {

@@ -11,7 +11,7 @@ namespace gpurota::leader {
 /// With those that have ended.
 std::vector<Job> all_replicas(State& state, const Job& whole);
 
-/// `4 replicas: 3 running, 1 pending`.
+/// `4 replicas: 1 pending, 3 running`.
 std::string count_states(const std::vector<Job>& replicas);
 
 /// Adds the replicas to the view of a whole, and sums them up in it. Without `with_stints`, each has only its

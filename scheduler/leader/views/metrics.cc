@@ -8,9 +8,10 @@
 #include "scheduler/leader/hosts/drains.h"
 #include "scheduler/leader/hosts/repair_book.h"
 #include "scheduler/leader/jobs/groups.h"
-#include "scheduler/leader/planning/planning.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/records/tally.h"
 #include "scheduler/leader/views/occupancy.h"
+#include "scheduler/leader/views/views.h"
 
 namespace gpurota::leader {
 namespace {
@@ -60,8 +61,7 @@ void add_gpus(const State& state, Page& page) {
 void add_jobs(State& state, Page& page) {
   std::map<proto::JobState, int> counts;
   for (const auto& [id, job] : state.jobs) {
-    if (!is_whole(job))
-      ++counts[job.has_holding() && !state.reachable(job) ? proto::STATE_UNKNOWN : job.state()];
+    if (!is_whole(job)) ++counts[shown_state(state, job)];
   }
   const auto jobs = page.gauge("gpurota_jobs", "Jobs that have not ended.");
   for (int number = 0; number < proto::JobState_ARRAYSIZE; ++number) {

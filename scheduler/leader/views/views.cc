@@ -8,6 +8,7 @@
 #include "scheduler/leader/jobs/idleness.h"
 #include "scheduler/leader/jobs/stints.h"
 #include "scheduler/leader/records/goodput.h"
+#include "scheduler/leader/views/array_views.h"
 #include "scheduler/leader/views/group_views.h"
 
 namespace gpurota::leader {
@@ -48,6 +49,10 @@ const std::set<std::string>& funded_accounts(State& state) {
   return state.funded;
 }
 
+proto::JobState shown_state(const State& state, const Job& job) {
+  return job.has_holding() && !state.reachable(job) ? proto::STATE_UNKNOWN : job.state();
+}
+
 std::optional<Standing> standing_of(const State& state, const Job& job) {
   if (proto::has_ended(job.state())) return Standing{"ended", job.reason()};
   const bool needs_host = job.has_holding() || job.cancelled() || portable_image(job) == nullptr;
@@ -86,7 +91,7 @@ proto::JobView brief_view(const State& state, const Job& job, const std::set<std
   proto::JobView view;
   view.set_id(job.id());
   *view.mutable_spec() = job.spec();
-  view.set_state(job.has_holding() && !state.reachable(job) ? proto::STATE_UNKNOWN : job.state());
+  view.set_state(shown_state(state, job));
   const auto standing = standing_of(state, job);
   view.set_reason(standing ? standing->reason : job.reason());
   if (view.reason().empty() && !standing && !job.has_holding()) view.set_reason("waiting for GPUs");
@@ -143,6 +148,11 @@ proto::JobView full_view(State& state, const Job& job) {
   if (job.holding().has_stint()) *view.add_stints() = job.holding().stint();
   if (is_whole(job)) add_replicas(state, job, true, view);
   return view;
+}
+
+Result<proto::JobView> view_of(State& state, JobId id) {
+  if (const auto array = find_array(state, id)) return array_view(state, *array);
+  return full_view(state, TRY(find_job(state, id)));
 }
 
 }  // namespace gpurota::leader

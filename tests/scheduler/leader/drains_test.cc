@@ -261,6 +261,26 @@ TEST(Fence, JobsGoOnFromTheirLastSharedImageOrStartAgainAndPayForWhatIsKept) {
   EXPECT_NEAR(cluster.share("default").used(), 10 + 2 * 1, 0.1);
 }
 
+TEST(Fence, AParkedJobThatIsTiedToItsGpusKeepsItsSharedImageUnlessThatNamesThem) {
+  for (const bool names_gpus : {false, true}) {
+    TestCluster cluster(2);
+    cluster.equip();
+    FakeAgent& agent = cluster.agents[0];
+    const uint64_t job = cluster.submit(on_host(job_of(100), "host0"));
+    cluster.ask(checkpoint_request(job));
+    cluster.ask(suspend_request(job, proto::STATE_PARKED));
+    proto::JobReport& report = agent.records.at(job).report;
+    report.set_bound_to_gpus(true);
+    report.mutable_images(0)->set_names_gpus(names_gpus);
+    agent.report_all(cluster.now);
+    cluster.settle();
+    cluster.power_off(agent);
+    cluster.order(HostOrder::FENCE, "host0");
+    EXPECT_EQ(cluster.state_of(job), names_gpus ? "pending" : "stored");
+    EXPECT_EQ(cluster.show(job).images_size(), names_gpus ? 0 : 1);
+  }
+}
+
 TEST(Fence, AHostThatReturnsDiscardsItsCopiesAndStaysOutUntilUncordoned) {
   TestCluster cluster(2);
   cluster.equip();

@@ -25,11 +25,6 @@ proto::Refusal refusal(const std::string& message, double retry_after = 0, bool 
   return made;
 }
 
-JobSpec on_host(JobSpec spec, const std::string& host) {
-  spec.set_host(host);
-  return spec;
-}
-
 TEST(Submit, FillsInTheDefaults) {
   TestCluster cluster;
   const proto::Submitted submitted = cluster.ask(submit_request(job_of(5))).submitted();
@@ -114,7 +109,7 @@ TEST(Submit, TheEnvironmentGoesOnlyToTheAgentAndIsNotKeptAfterTheEnd) {
   EXPECT_EQ(cluster.show(job).spec().environment_size(), 0);
   cluster.run_for(6);
   cluster.kill_leader();
-  EXPECT_EQ(test::must(read_file(cluster.options.ledger_path)).find("hunter2"), std::string::npos);
+  EXPECT_EQ(test::must(read_file(cluster.ledger_path)).find("hunter2"), std::string::npos);
 }
 
 TEST(Submit, APreviewSaysTheWaitAndTheCostAndSubmitsNothing) {

@@ -10,17 +10,12 @@ namespace {
 using proto::HostOrder;
 using test::contains;
 
-proto::JobSpec on(const std::string& host, proto::JobSpec spec) {
-  spec.set_host(host);
-  return spec;
-}
-
 /// Stores a job that has run on host0 for 10 s, and fills host0 with one that is protected for long.
 uint64_t store_and_crowd_out(TestCluster& cluster) {
   const uint64_t job = cluster.submit(job_of(100));
   cluster.run_for(10);
   EXPECT_EQ(cluster.ask(suspend_request(job, proto::STATE_STORED)).job().host(), "host0");
-  cluster.submit(on("host0", job_of(1000, 1000)));
+  cluster.submit(on_host(job_of(1000, 1000), "host0"));
   return job;
 }
 
@@ -121,7 +116,7 @@ TEST(Move, AnOlderSharedImageIsNeverUsedWhileTheHostLives) {
   cluster.run_for(10);
   cluster.agents[0].copies_stall = true;
   cluster.ask(suspend_request(job, proto::STATE_STORED));
-  cluster.submit(on("host0", job_of(1000, 1000)));
+  cluster.submit(on_host(job_of(1000, 1000), "host0"));
   cluster.ask(resume_request(job));
   cluster.run_for(100);
   EXPECT_TRUE(contains(cluster.why(job).reason(), "its image is only on host0's disk"));
@@ -199,7 +194,7 @@ TEST(Move, AParkedJobIsStoredAndMovedOnlyWhenThatPays) {
     const uint64_t job = cluster.submit(job_of(100, 5));
     cluster.run_for(6);
     cluster.ask(suspend_request(job, proto::STATE_PARKED));
-    cluster.submit(on("host0", job_of(rivals_window, rivals_window)));
+    cluster.submit(on_host(job_of(rivals_window, rivals_window), "host0"));
     cluster.ask(resume_request(job));
     cluster.run_for(2);
     EXPECT_EQ(cluster.state_of(job), "running");

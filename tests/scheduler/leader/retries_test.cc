@@ -16,17 +16,17 @@ proto::JobSpec retried(uint32_t retries, int gpus = 1) {
   return spec;
 }
 
-TEST(Retries, AFailureIsRetriedAfterAGrowingPauseAndTheLastOneEndsTheJob) {
+TEST(Retries, AFailureIsRetriedAfterAGrowingDelayAndTheLastOneEndsTheJob) {
   for (const int gpus : {1, 2}) {
     TestCluster cluster(gpus, 1);
     const uint64_t job = cluster.submit(retried(2, gpus));
-    for (const int pause : {1, 2}) {
+    for (const int delay : {1, 2}) {
       cluster.agents[0].fail(job, 3, cluster.now);
       cluster.settle();
       EXPECT_TRUE(contains(cluster.show(job).reason(),
-                           fmt::format("code 3; it is tried again in {0}s (retry {0} of 2)", pause)));
+                           fmt::format("code 3; it is tried again in {0}s (retry {0} of 2)", delay)));
       cluster.restart();
-      cluster.run_for(pause - 0.1);
+      cluster.run_for(delay - 0.1);
       EXPECT_EQ(cluster.state_of(job), "pending");
       cluster.run_for(0.2);
       ASSERT_EQ(cluster.state_of(job), "running");

@@ -14,16 +14,15 @@ using test::must;
 void back_up(TestCluster& cluster) {
   cluster.service->save_progress(cluster.now);
   cluster.settle();
-  must(
-      save_ledger(*must(Sqlite::open(cluster.options.ledger_path)), cluster.options.ledger_path + "-backup"));
+  must(save_ledger(*must(Sqlite::open(cluster.ledger_path)), cluster.ledger_path + "-backup"));
 }
 
 /// No host is connected afterwards.
 void restore(TestCluster& cluster) {
   cluster.kill_leader();
-  cluster.options.ledger_path += "-backup";
+  cluster.ledger_path += "-backup";
   {
-    Ledger ledger = must(Ledger::open(cluster.options.ledger_path));
+    Ledger ledger = must(Ledger::open(cluster.ledger_path));
     mark_restored(ledger, 0, cluster.now.wall);
     must(ledger.commit());
   }

@@ -40,6 +40,11 @@ proto::JobSpec job_of(double seconds, double window, const std::string& account)
   return spec;
 }
 
+proto::JobSpec on_host(proto::JobSpec spec, const std::string& host) {
+  spec.set_host(host);
+  return spec;
+}
+
 proto::Request submit_request(const proto::JobSpec& spec, const std::string& token) {
   proto::Request request;
   *request.mutable_submit()->mutable_spec() = spec;
@@ -96,7 +101,6 @@ std::string refusal_of(const proto::Response& response) {
 }
 
 TestCluster::TestCluster(int hosts, int gpus, const std::string& budgets) {
-  options = {.ledger_path = directory.path() + "/ledger", .boot = "boot1"};
   if (!budgets.empty()) {
     options.budgets_path = directory.path() + "/budgets.toml";
     must(replace_file(options.budgets_path, budgets));
@@ -177,10 +181,9 @@ void TestCluster::kill_leader() {
 
 void TestCluster::start_leader() {
   options.new_cluster_id = fmt::format("cluster{}", ++last_id_);
-  service =
-      must(postgres_address().empty()
-               ? Service::open(options, now)
-               : Service::open(must(Ledger::open(locked_session(), options.ledger_path)), options, now));
+  Ledger ledger = must(postgres_address().empty() ? Ledger::open(ledger_path)
+                                                  : Ledger::open(locked_session(), ledger_path));
+  service = must(Service::open(std::move(ledger), options, now));
 }
 
 void TestCluster::restart() {
@@ -315,7 +318,7 @@ std::map<uint64_t, proto::EndedJob> TestCluster::history() {
 }
 
 void TestCluster::sql(const std::string& script) const {
-  must(must(Sqlite::open(options.ledger_path))->run_script(script));
+  must(must(Sqlite::open(ledger_path))->run_script(script));
 }
 
 }  // namespace gpurota::leader

@@ -17,6 +17,7 @@ proto::User user(uint32_t uid);
 
 /// A one-GPU job that runs for `seconds`.
 proto::JobSpec job_of(double seconds, double window = 0, const std::string& account = "");
+proto::JobSpec on_host(proto::JobSpec spec, const std::string& host);
 
 proto::Request submit_request(const proto::JobSpec& spec, const std::string& token = "");
 proto::Request cancel_request(uint64_t job);
@@ -79,7 +80,8 @@ class TestCluster {
   void sql(const std::string& script) const;
 
   TempDirectory directory = test::scratch();
-  ServiceOptions options;
+  std::string ledger_path = directory.path() + "/ledger";
+  ServiceOptions options{.boot = "boot1"};
   Moment now{Seconds(1000), 1.9e9};
   std::optional<Service> service;
   std::deque<FakeAgent> agents;

@@ -1,15 +1,18 @@
+#include "scheduler/leader/views/explanation.h"
+
 #include <algorithm>
 
 #include "base/text.h"
 #include "proto/names.h"
+#include "scheduler/json/hosts.h"
 #include "scheduler/leader/admission/admission.h"
 #include "scheduler/leader/admission/array_admission.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/hosts/drains.h"
 #include "scheduler/leader/jobs/dependencies.h"
 #include "scheduler/leader/jobs/destinations.h"
-#include "scheduler/leader/planning/planning.h"
-#include "scheduler/leader/requests/requests.h"
+#include "scheduler/leader/planning/policy_terms.h"
+#include "scheduler/leader/planning/policy_updates.h"
 #include "scheduler/leader/views/array_views.h"
 #include "scheduler/leader/views/group_views.h"
 #include "scheduler/leader/views/views.h"
@@ -59,8 +62,7 @@ void add_host_troubles(const State& state, const proto::JobSpec& spec, const std
           continue;
         *view.mutable_reason() +=
             fmt::format("; GPU {} of {} is taken by pid {} ({}, of {}), which is outside any job",
-                        gpu.index(), name, outsider.pid(), outsider.command(),
-                        outsider.user().empty() ? std::to_string(outsider.uid()) : outsider.user());
+                        gpu.index(), name, outsider.pid(), outsider.command(), user_of(outsider));
       }
     }
   }
@@ -76,8 +78,8 @@ void add_hosts_ruled_out(const State& state, const Job& job, const std::string& 
   const proto::ImageInfo* image = portable_image(job);
   std::vector<std::string> causes;
   if (job.on_host() && job.state() == proto::STATE_STORED && image == nullptr && state.hosts_with_gpus > 1) {
-    causes.push_back(job.bound_to_gpus() ? "it can go on only on the GPUs that it left"
-                                         : fmt::format("its image is only on {}'s disk", job.host()));
+    causes.push_back(is_tied_to_gpus(job) ? "it can go on only on the GPUs that it left"
+                                          : fmt::format("its image is only on {}'s disk", job.host()));
   }
   for (const auto& [name, host] : state.hosts) {
     if (!takes_jobs(host) || (!only_host.empty() && only_host != name)) continue;
@@ -219,13 +221,7 @@ Result<proto::Explanation> explanation_of(State& state, JobId id) {
   return view;
 }
 
-Result<> why(State& state, Ticket ticket, JobId id) {
-  proto::Explanation view = TRY(explanation_of(state, id));
-  *state.answer(ticket).mutable_explanation() = std::move(view);
-  return {};
-}
-
-Result<> preview(State& state, Ticket ticket, const proto::User& caller, const proto::Submit& request) {
+Result<proto::Explanation> preview_of(State& state, const proto::User& caller, const proto::Submit& request) {
   const Job job = TRY(admit(state, caller, request.spec())).job;
   const size_t members = request.has_array() ? TRY(admit_array(state, caller, request)).members.size() : 0;
   const Awaited awaited = TRY(look_up_dependencies(state, job.spec().after()));
@@ -242,18 +238,17 @@ Result<> preview(State& state, Ticket ticket, const proto::User& caller, const p
     view.clear_expected_start();
   }
   if (members > 1) view.mutable_reason()->insert(0, fmt::format("for the first of {} members: ", members));
-  *state.answer(ticket).mutable_explanation() = std::move(view);
-  return {};
+  return view;
 }
 
-Result<> share(State& state, Ticket ticket) {
+proto::ShareTree share_tree(State& state) {
   refresh_policy(state);
-  proto::ShareTree& tree = *state.answer(ticket).mutable_shares();
+  proto::ShareTree tree;
   tree.set_lookback_s(state.budgets.lookback.count());
   tree.set_revision(state.budgets_revision);
   for (const auto& figures : state.policy->accounts(state.now))
     *tree.add_accounts() = share_view(state, figures);
-  return {};
+  return tree;
 }
 
 }  // namespace gpurota::leader
