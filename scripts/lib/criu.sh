@@ -95,3 +95,15 @@ fetch_criu() (
     assemble_criu "$work/tree" "$work/criu" && write_criu_notice "$work" "${ID^} $release" || exit
   rm -rf "$DEPS/criu" && mv "$work/criu" "$DEPS/criu" && have_private_criu
 )
+
+# Puts CRIU where the programs look for it. It is a copy, so that the build directory stands alone.
+provide_criu() {
+  local why
+  if ! have_private_criu && ! have_system_criu; then
+    say "Fetching CRIU into $DEPS/criu"
+    why=$(fetch_criu 2>&1) || skip "CRIU 4.1 or later, without which no job can be stored" "$why"
+  fi
+  if have_private_criu && ! diff -rq "$DEPS/criu" "$BUILD/lib/criu" &>/dev/null; then
+    mkdir -p "$BUILD/lib" && rm -rf "$BUILD/lib/criu" && cp -a "$DEPS/criu" "$BUILD/lib/criu"
+  fi
+}

@@ -28,3 +28,10 @@ fetch_prometheus() (
   for deb in ./*.deb; do dpkg -x "$deb" tree || exit; done
   mv tree/usr/bin/{prometheus,promtool} prometheus && rm -rf ../prometheus && mv prometheus ..
 )
+
+provide_prometheus() {
+  local why
+  if have_private_prometheus || { have prometheus && have promtool; }; then return; fi
+  say "Fetching Prometheus into $DEPS/prometheus"
+  why=$(fetch_prometheus 2>&1) || skip "the tests with a real Prometheus" "$why"
+}

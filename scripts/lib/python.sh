@@ -41,3 +41,11 @@ fetch_python() {
     { have_system_postgres || fetch_environment postgres "${POSTGRES_PACKAGES[@]}"; } &&
     fetch_environment tidy "${TIDY_PACKAGES[@]}"
 }
+
+# Call this before `configure`, which looks for NVIDIA's headers in the environment.
+provide_python() {
+  local why
+  have_python && return
+  say "Making the conda-forge environments in $DEPS"
+  why=$(fetch_python 2>&1) || skip "PyTorch, CUDA's clients, NVIDIA's headers, ruff and mypy" "$why"
+}
