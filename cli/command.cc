@@ -44,11 +44,4 @@ Result<std::optional<size_t>> Arguments::choice(std::string_view name,
   });
 }
 
-Result<uint64_t> Arguments::job() const {
-  const std::string& text = all(kJobArgument.names).back();
-  const auto id = parse_number<uint64_t>(trim(text));
-  if (!id) return refuse("'{}' is not a job id; `gpurota queue` lists them", text);
-  return *id;
-}
-
 }  // namespace gpurota::cli

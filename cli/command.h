@@ -33,12 +33,16 @@ Result<T> or_refuse(Result<T> result) {
 struct Option {
   enum Count { kOptional, kRequired, kRepeated };
 
-  /// `--json`, `-G,--gpus`, or `JOB` for a positional argument. `Arguments` knows it by the last name.
+  /// `--json`, `-G,--gpus`, or `JOB` for a positional argument.
   std::string_view names;
   /// What its value is called in the help; empty for a flag or a positional argument.
   std::string_view value;
   std::string_view help;
   Count count = kOptional;
+
+  /// The last of `names`, by which `Arguments` knows it.
+  [[nodiscard]] std::string_view name() const { return names.substr(names.rfind(',') + 1); }
+  [[nodiscard]] bool is_positional() const { return !names.starts_with('-'); }
 };
 
 constexpr Option kJsonOption{"--json", "", "print JSON"};
@@ -65,8 +69,6 @@ class Arguments {
   /// The value's position among `words`.
   [[nodiscard]] Result<std::optional<size_t>> choice(std::string_view name,
                                                      const std::vector<std::string_view>& words) const;
-  /// The value of `kJobArgument`.
-  [[nodiscard]] Result<uint64_t> job() const;
   /// The words after the options, for a command that `takes_program`.
   [[nodiscard]] const std::vector<std::string>& program() const { return program_; }
 

@@ -7,10 +7,10 @@
 #include <array>
 #include <cstdlib>
 #include <ctime>
-#include <initializer_list>
 
 #include "base/files.h"
 #include "base/printable.h"
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace gpurota::cli {
@@ -43,13 +43,14 @@ bool wants_colour() {
 /// Green is at work, yellow is set aside, and red needs a look. Other states stay plain.
 std::string coloured(const std::string& cell) {
   const std::string state = cell.substr(0, cell.find_first_of(", "));
-  const auto among = [&](std::initializer_list<std::string_view> states) {
-    return std::ranges::find(states, state) != states.end();
-  };
   int colour = 0;
-  if (among({"running", "ready"})) colour = 32;
-  if (among({"paused", "parked", "stored", "cordoned", "draining", "drained", "repairing"})) colour = 33;
-  if (among({"failed", "timeout", "unknown", "unreachable", "fenced", "revoked", "expired"})) colour = 31;
+  if (contains<std::string_view>({"running", "ready"}, state)) colour = 32;
+  if (contains<std::string_view>(
+          {"paused", "parked", "stored", "cordoned", "draining", "drained", "repairing"}, state))
+    colour = 33;
+  if (contains<std::string_view>(
+          {"failed", "timeout", "unknown", "unreachable", "fenced", "revoked", "expired"}, state))
+    colour = 31;
   return colour == 0 ? cell : fmt::format("\x1b[{}m{}\x1b[0m{}", colour, state, cell.substr(state.size()));
 }
 
@@ -73,6 +74,16 @@ std::string format_time(double unix_seconds) {
 
 std::string count_of(size_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string gpu_hours(double gpu_seconds) {
+  const double hours = gpu_seconds / 3600;
+  if (hours < 0.0001) return hours < 0.00001 ? "0" : "0.0001";
+  return hours < 100 ? fmt::format("{:.3g}", hours) : fmt::format("{:.0f}", hours);
+}
+
+std::string ratio_text(std::optional<double> ratio) {
+  return ratio ? fmt::format("{:.2f}%", 100 * *ratio) : "";
 }
 
 void print(std::string_view bytes) {

@@ -3,6 +3,7 @@
 // terminal or forge a line.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,12 @@ std::string format_time(double unix_seconds);
 
 /// `1 GPU`, `2 GPUs`.
 std::string count_of(size_t count, std::string_view noun);
+
+/// GPU-seconds as GPU-hours, to three figures or to the hour: `0.0125`, `41.7`, `20000`.
+std::string gpu_hours(double gpu_seconds);
+
+/// `97.25%`, or nothing.
+std::string ratio_text(std::optional<double> ratio);
 
 /// Writes the bytes as they are, at once.
 void print(std::string_view bytes);

@@ -16,7 +16,7 @@ namespace {
 const CLI::Option* declare(CLI::App& app, const Option& option) {
   const std::string names(option.names);
   const std::string help(option.help);
-  const bool positional = !names.starts_with('-');
+  const bool positional = option.is_positional();
   if (!positional && option.value.empty()) return app.add_flag(names, help)->disable_flag_override();
   CLI::Option* declared = app.add_option(names, CLI::callback_t{}, help);
   declared->type_name(std::string(option.value))->required(option.count == Option::kRequired);
@@ -53,7 +53,7 @@ void separate_empty_values(const CLI::App& app, std::vector<std::string>& words)
 Error unknown_option(const Command& command, const std::string& word) {
   std::vector<std::string> flags{"--help"};
   for (const Option& option : command.options) {
-    if (option.names.starts_with('-')) flags.emplace_back(split(option.names, ",").back());
+    if (!option.is_positional()) flags.emplace_back(option.name());
   }
   return fail("unknown option {}{}", word, did_you_mean(word.substr(0, word.find('=')), flags));
 }
@@ -92,7 +92,7 @@ Result<std::optional<Arguments>> parse_arguments(const Command& command, std::ve
   // CLI11 compares each new option with all before it, which would be half the work of a `submit`.
   const bool for_help = may_name(words, "-h,--help");
   for (const Option& option : command.options) {
-    const bool needed = for_help || !option.names.starts_with('-') || option.count == Option::kRequired ||
+    const bool needed = for_help || option.is_positional() || option.count == Option::kRequired ||
                         may_name(words, option.names);
     declared.push_back(needed ? declare(app, option) : nullptr);
   }
@@ -112,8 +112,7 @@ Result<std::optional<Arguments>> parse_arguments(const Command& command, std::ve
   if (!program) return misuse(program.error().message);
   Arguments::Values values;
   for (size_t i = 0; i < declared.size(); ++i) {
-    const std::string_view names = command.options[i].names;
-    values.emplace(names.substr(names.rfind(',') + 1),
+    values.emplace(command.options[i].name(),
                    declared[i] != nullptr ? declared[i]->results() : CLI::results_t());
   }
   return std::optional(Arguments(std::move(values), *std::move(program)));

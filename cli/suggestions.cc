@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "base/spelling.h"
 #include "base/text.h"
 #include "cli/command.h"
@@ -38,7 +39,7 @@ std::vector<std::string> command_words_after(std::string_view words) {
   for (const Command& command : all_commands()) {
     if (!command.name.starts_with(start)) continue;
     const std::string_view word = split(command.name.substr(start.size()), " ").front();
-    if (std::ranges::find(next, word) == next.end()) next.emplace_back(word);
+    if (!contains(next, word)) next.emplace_back(word);
   }
   return next;
 }

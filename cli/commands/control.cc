@@ -5,10 +5,10 @@
 
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/image_view.h"
-#include "cli/job_view.h"
+#include "cli/job/names.h"
 #include "cli/output.h"
-#include "cli/replicas.h"
+#include "cli/views/image.h"
+#include "cli/views/job.h"
 #include "proto/names.h"
 
 namespace gpurota::cli {

@@ -8,8 +8,8 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/job/names.h"
 #include "cli/output.h"
-#include "cli/replicas.h"
 
 namespace gpurota::cli {
 

@@ -1,8 +1,7 @@
 // goodput: where the cluster's GPU time went.
+#include "scheduler/json/goodput.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/explanation_view.h"
-#include "cli/goodput_view.h"
 #include "cli/output.h"
 
 namespace gpurota::cli {

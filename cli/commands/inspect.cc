@@ -1,14 +1,13 @@
 // queue, show, logs and wait: the commands that look at jobs.
 #include "base/text.h"
-#include "cli/arrays.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/job_list.h"
-#include "cli/job_view.h"
-#include "cli/log_follower.h"
+#include "cli/job/names.h"
+#include "cli/job/queries.h"
+#include "cli/logs/job_logs.h"
 #include "cli/output.h"
-#include "cli/replicas.h"
-#include "proto/names.h"
+#include "cli/views/job.h"
+#include "cli/views/queue.h"
 #include "scheduler/budgets/names.h"
 
 namespace gpurota::cli {
@@ -30,18 +29,9 @@ Result<int> queue(const Arguments& arguments) {
   std::erase_if(jobs, [&](const proto::JobView& job) { return !is_wanted(arguments, job); });
   if (arguments.has("--json")) {
     print_items(Json::array_of(jobs, job_json));
-    return 0;
+  } else {
+    print_queue(jobs);
   }
-  Table table({">JOB", "NAME", "USER", "ACCOUNT", "STATE", ">GPUS", ">WINDOW", ">RAN", "HOST", "REASON"});
-  for (const QueueRow& row : fold_arrays(jobs)) {
-    const proto::JobView& job = *row.job;
-    const proto::JobSpec& spec = job.spec();
-    table.add({row.label, spec.name(), owner_of(job), spec.account(),
-               std::string(proto::name_of(job.state())), gpus_of(job),
-               job.allocated() ? format_duration(Seconds(spec.min_runtime_s())) : "",
-               format_duration(Seconds(job.ran_s())), job.host(), job.reason()});
-  }
-  table.print();
   return 0;
 }
 

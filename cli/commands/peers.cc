@@ -4,8 +4,8 @@
 
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/job/names.h"
 #include "cli/output.h"
-#include "cli/replicas.h"
 #include "proto/names.h"
 #include "proto/replicas.h"
 

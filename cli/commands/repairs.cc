@@ -3,9 +3,9 @@
 
 #include "cli/client.h"
 #include "cli/command.h"
+#include "cli/hosts/repairs.h"
+#include "cli/hosts/targets.h"
 #include "cli/output.h"
-#include "cli/repair_view.h"
-#include "cli/targets.h"
 
 namespace gpurota::cli {
 
@@ -35,7 +35,7 @@ void print_histories(const proto::RepairList& list) {
 Result<int> repairs(const Arguments& arguments) {
   const RepairCommand look = TRY(with_targets(arguments));
   Client client = TRY(Client::connect());
-  if (arguments.has("--watch")) return watch_repairs(client, arguments, look, false, std::nullopt);
+  if (arguments.has("--watch")) return watch_repairs(client, arguments, look, false, WatchLimit());
   const proto::RepairList list = TRY(give(client, look));
   print_repairs(arguments, list);
   if (!look.targets().empty() && !arguments.has("--json")) print_histories(list);

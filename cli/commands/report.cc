@@ -6,10 +6,10 @@
 #include "cli/client.h"
 #include "cli/date_time.h"
 #include "cli/output.h"
+#include "cli/replay/scenario.h"
 #include "cli/report/data.h"
 #include "cli/report/page.h"
 #include "cli/report/words.h"
-#include "cli/scenario_options.h"
 #include "scheduler/replay/activity.h"
 
 namespace gpurota::cli {

@@ -3,9 +3,10 @@
 
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/explanation_view.h"
+#include "cli/job/names.h"
 #include "cli/output.h"
-#include "cli/replicas.h"
+#include "cli/views/explanation.h"
+#include "scheduler/json/accounts.h"
 
 namespace gpurota::cli {
 

@@ -6,9 +6,9 @@
 
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/job_spec.h"
+#include "cli/job/names.h"
+#include "cli/job/spec.h"
 #include "cli/output.h"
-#include "cli/replicas.h"
 #include "cli/terminal/session.h"
 #include "proto/names.h"
 
@@ -25,7 +25,7 @@ std::string users_shell() {
 Result<int> shell(const Arguments& given) {
   Arguments::Values values;
   for (const Option& option : job_options()) {
-    const std::string_view name = option.names.substr(option.names.rfind(',') + 1);
+    const std::string_view name = option.name();
     values.emplace(name, name == "--pty" ? std::vector<std::string>{"true"} : given.all(name));
   }
   if (!given.has("--class")) values["--class"] = {"interactive"};

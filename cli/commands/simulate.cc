@@ -1,14 +1,13 @@
 // simulate: replays a scenario, or the cluster's own history, through the policy.
 #include <fcntl.h>
 
-#include <cmath>
-
 #include "base/files.h"
 #include "cli/command.h"
-#include "cli/fault_simulation.h"
 #include "cli/output.h"
-#include "cli/scenario_options.h"
+#include "cli/replay/faults.h"
+#include "cli/replay/scenario.h"
 #include "cli/typed_text.h"
+#include "scheduler/json/goodput.h"
 #include "scheduler/replay/score.h"
 
 namespace gpurota::cli {
@@ -19,11 +18,9 @@ using replay::AccountScore;
 using replay::Scenario;
 using replay::Score;
 
-double percent(double ratio) { return std::round(ratio * 1e4) / 100; }
 double hours(double gpu_seconds) { return gpu_seconds / 3600; }
 Json seconds_json(std::optional<Seconds> wait) { return wait ? Json(wait->count()) : Json(); }
 std::string wait_text(std::optional<Seconds> wait) { return wait ? format_duration(*wait) : "-"; }
-std::string percent_text(double ratio) { return fmt::format("{:.2f}%", 100 * ratio); }
 
 std::string hours_text(double gpu_seconds) {
   return gpu_seconds < 36000 ? fmt::format("{:.3g}", hours(gpu_seconds))
@@ -51,12 +48,12 @@ Json score_json(const Scenario& scenario, const Score& score, std::string_view p
                       {"jobs", scenario.jobs.size()},
                       {"finished", score.finished},
                       {"preemptions", score.preemptions},
-                      {"delivered_of_owed_pct", percent(score.delivered)},
-                      {"worst_account_pct", percent(score.worst_account)},
-                      {"worst_week_pct", score.worst_week ? Json(percent(*score.worst_week)) : Json()},
-                      {"occupancy_pct", percent(score.occupancy)},
-                      {"goodput_pct", percent(score.goodput)},
-                      {"unallocated_pct", percent(score.unallocated)},
+                      {"delivered_of_owed_pct", ratio_json(score.delivered)},
+                      {"worst_account_pct", ratio_json(score.worst_account)},
+                      {"worst_week_pct", ratio_json(score.worst_week)},
+                      {"occupancy_pct", ratio_json(score.occupancy)},
+                      {"goodput_pct", ratio_json(score.goodput)},
+                      {"unallocated_pct", ratio_json(score.unallocated)},
                       {"debug_wait_p90_s", seconds_json(score.debug_waits.p90)},
                       {"wait_p50_s", seconds_json(score.waits.p50)},
                       {"wait_p90_s", seconds_json(score.waits.p90)},
@@ -71,12 +68,12 @@ void print_summary(const Scenario& scenario, const Score& score, std::string_vie
                          format_duration(scenario.horizon - scenario.start), policy, score.finished,
                          count_of(score.preemptions, "preemption")));
   Table table;
-  table.add({"delivered of owed",
-             fmt::format("{} (worst account {}{})", percent_text(score.delivered),
-                         percent_text(score.worst_account),
-                         score.worst_week ? ", worst week " + percent_text(*score.worst_week) : "")});
-  table.add({"occupancy", percent_text(score.occupancy)});
-  table.add({"goodput", percent_text(score.goodput)});
+  table.add(
+      {"delivered of owed",
+       fmt::format("{} (worst account {}{})", ratio_text(score.delivered), ratio_text(score.worst_account),
+                   score.worst_week ? ", worst week " + ratio_text(*score.worst_week) : "")});
+  table.add({"occupancy", ratio_text(score.occupancy)});
+  table.add({"goodput", ratio_text(score.goodput)});
   for (const auto& [name, waits] :
        {std::pair{"wait", score.waits}, std::pair{"debug wait", score.debug_waits},
         std::pair{"gang wait", score.gang_waits}}) {
@@ -96,8 +93,8 @@ void print_accounts(const Score& score, bool from_history) {
   for (const AccountScore& account : score.accounts) {
     const replay::Outcome& before = account.recorded;
     const replay::Outcome& after = account.replayed;
-    table.add({account.account, std::to_string(account.jobs), percent_text(account.entitlement),
-               account.owed > 0 ? percent_text(account.delivered / account.owed) : "",
+    table.add({account.account, std::to_string(account.jobs), ratio_text(account.entitlement),
+               account.owed > 0 ? ratio_text(account.delivered / account.owed) : "",
                change(hours_text(before.held), hours_text(after.held)),
                change(wait_text(before.waits.p50), wait_text(after.waits.p50)),
                change(wait_text(before.waits.p90), wait_text(after.waits.p90))});
@@ -147,8 +144,10 @@ Result<int> simulate(const Arguments& arguments) {
 }  // namespace
 
 Command simulate_command() {
-  return {"simulate",
-          "replay a scenario, this cluster's history under other budgets, or hosts' faults",
+  return {
+      .name = "simulate",
+      .summary = "replay a scenario, this cluster's history under other budgets, or hosts' faults",
+      .options =
           {{"SCENARIO", "", "a directory with scenario.toml, budgets.toml and jobs.csv"},
            {"--stints", "FILE", "write the schedule there, one row a stint"},
            {"--policy", "fair|priority|fair-tree", "the order in which jobs are served (default fair)"},
@@ -160,9 +159,8 @@ Command simulate_command() {
            {"--assume", "NAME=VALUE",
             "with --faults: change one of the assumptions that it prints; may be repeated"},
            kJsonOption},
-          simulate,
-          false,
-          false,
+      .run = simulate,
+      .examples =
           "  gpurota simulate examples/small-lab\n"
           "  gpurota simulate --history history.csv --budgets new.toml --hosts 16 --gpus 8\n"
           "  gpurota simulate --faults faults.json --assume domain=18 --assume spares=2"};

@@ -6,13 +6,14 @@
 #include <csignal>
 #include <string_view>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/command.h"
-#include "cli/job_list.h"
+#include "cli/job/names.h"
+#include "cli/job/queries.h"
 #include "cli/output.h"
 #include "cli/suggestions.h"
-#include "proto/arrays.h"
 #include "proto/names.h"
 
 namespace gpurota::cli {
@@ -59,7 +60,7 @@ Result<> offer_jobs(const Partial& partial) {
         // There may be thousands.
         if (partial.typed.find('_') == std::string::npos) continue;
       }
-      offered |= partial.offer(proto::label_of(job.id(), job.spec()),
+      offered |= partial.offer(label_of(job),
                                fmt::format("{} ({})", job.spec().name(), proto::name_of(job.state())));
     }
     if (offered) break;
@@ -83,7 +84,7 @@ Result<> offer_accounts(const Partial& partial) {
 
 /// What a value is called in the help says what it can be. Choices are in lower case: `paused|parked`.
 void offer_values(const Option& option, const Partial& partial) {
-  const std::string_view kind = option.names.starts_with('-') ? option.value : option.names;
+  const std::string_view kind = option.is_positional() ? option.names : option.value;
   if (kind == "JOB") {
     (void)offer_jobs(partial);
   } else if (kind == "HOST") {
@@ -101,7 +102,7 @@ void offer_values(const Option& option, const Partial& partial) {
 
 void offer_flags(const Command& command, const Partial& partial) {
   for (const Option& option : command.options) {
-    if (!option.names.starts_with('-')) continue;
+    if (option.is_positional()) continue;
     for (const std::string_view name : split(option.names, ",")) {
       if (name.starts_with("--") || name == partial.typed) partial.offer(name, option.help);
     }
@@ -112,7 +113,7 @@ void offer_flags(const Command& command, const Partial& partial) {
 /// The option that `flag` names, if it takes a value.
 const Option* valued_option(const Command& command, std::string_view flag) {
   const auto found = std::ranges::find_if(command.options, [&](const Option& option) {
-    return !option.value.empty() && std::ranges::count(split(option.names, ","), flag) > 0;
+    return !option.value.empty() && contains(split(option.names, ","), flag);
   });
   return found == command.options.end() ? nullptr : &*found;
 }
@@ -140,7 +141,7 @@ void offer_arguments(const Command& command, const Words& before, const std::str
   }
   if (command.takes_program) return print_line(positionals == 0 ? ":programs" : ":files");
   for (const Option& option : command.options) {
-    if (option.names.starts_with('-')) continue;
+    if (!option.is_positional()) continue;
     if (option.count == Option::kRepeated || positionals-- == 0)
       return offer_values(option, {.typed = typed});
   }

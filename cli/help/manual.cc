@@ -84,11 +84,10 @@ std::string heading(std::string_view name, std::string_view summary) {
 
 std::string synopsis(const Command& command) {
   std::string words;
-  if (std::ranges::any_of(command.options,
-                          [](const Option& option) { return option.names.starts_with('-'); }))
+  if (std::ranges::any_of(command.options, [](const Option& option) { return !option.is_positional(); }))
     words = " [OPTIONS]";
   for (const Option& option : command.options) {
-    if (option.names.starts_with('-')) {
+    if (!option.is_positional()) {
       if (option.count == Option::kRequired) words += fmt::format(" {} {}", option.names, option.value);
     } else if (option.count == Option::kOptional) {
       words += fmt::format(" [{}]", option.names);

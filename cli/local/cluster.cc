@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "cli/client.h"
 #include "cli/interrupts.h"
+#include "cli/output.h"
 #include "proto/job_directory.pb.h"
 #include "proto/stored.h"
 
@@ -30,18 +31,12 @@ void append(std::vector<std::string>& words, const std::vector<std::string>& mor
   words.insert(words.end(), more.begin(), more.end());
 }
 
-/// One word of a hook's command.
-std::string quoted(const std::string& word) {
-  std::string text = "'";
-  for (const char letter : word) text += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
-  return text + "'";
-}
-
 /// A simulated reboot cures the GPUs and leaves the host up.
 std::vector<std::string> simulated_repairs(const std::string& directory) {
   const auto hook = [&](std::string_view name, const std::string& script) {
-    return fmt::format("--hook={}=/bin/sh -c {} {} {}", name, quoted(script),
-                       quoted(installed_path("bin/gpurota-simgpu")), quoted(directory));
+    return fmt::format(
+        "--hook={}={}", name,
+        shell_words({"/bin/sh", "-c", script, installed_path("bin/gpurota-simgpu"), directory}));
   };
   return {
       hook("reset", R"("$0" reset --dir "$1" "$GPUROTA_HOST" $GPUROTA_GPU)"),

@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/nvidia/nvml.h"
 #include "base/process.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "cli/output.h"
 #include "proto/labels.h"
@@ -69,7 +70,7 @@ Result<> divide_real_gpus(Settings& settings) {
   for (const Nvml::Gpu& gpu : TRY(nvml->gpus())) present.push_back(gpu.uuid);
   std::set<std::string> seen;
   for (const std::string& uuid : settings.gpu_uuids) {
-    if (std::find(present.begin(), present.end(), uuid) == present.end() || !seen.insert(uuid).second) {
+    if (!contains(present, uuid) || !seen.insert(uuid).second) {
       return refuse("--gpu: {} is not a GPU of this machine, or is named twice", uuid);
     }
   }

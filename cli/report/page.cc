@@ -4,11 +4,10 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "cli/explanation_view.h"
-#include "cli/goodput_view.h"
 #include "cli/output.h"
 #include "cli/report/plot.h"
 #include "cli/report/words.h"
+#include "scheduler/json/goodput.h"
 
 namespace gpurota::cli::report {
 namespace {

@@ -4,9 +4,8 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "cli/explanation_view.h"
-#include "cli/goodput_view.h"
 #include "cli/output.h"
+#include "scheduler/json/goodput.h"
 
 namespace gpurota::cli::report {
 namespace {

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/nvidia/nvml.h"
 #include "base/text.h"
-#include "cli/output.h"
 
 namespace gpurota::cli::selftest {
 
@@ -29,21 +27,31 @@ std::string objection_to(const Nvml& nvml, const Nvml::Gpu& gpu) {
 
 }  // namespace
 
-Result<std::vector<std::string>> choose_gpus(std::vector<std::string> named, Report& report) {
+std::optional<std::vector<std::string>> allowed_gpus(const std::vector<std::string>& named) {
+  if (!named.empty()) return named;
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible == nullptr) return std::nullopt;
+  const auto names = split(visible, ", ");
+  return std::vector<std::string>(names.begin(), names.end());
+}
+
+bool has_name(const Nvml::Gpu& gpu, const std::string& name) {
+  return name == std::to_string(gpu.index) || (name.starts_with("GPU-") && gpu.uuid.starts_with(name));
+}
+
+bool is_simulated(std::string_view model) { return lower_case(model).find("simulated") != std::string::npos; }
+
+Result<std::vector<std::string>> choose_gpus(const std::vector<std::string>& named, Report& report) {
   const auto nvml = Nvml::load();
   if (!nvml) return fail("{} (--simulated needs no driver)", nvml.error().message);
-  const char* visible = named.empty() ? std::getenv("CUDA_VISIBLE_DEVICES") : nullptr;
-  for (const std::string_view name : split(visible != nullptr ? visible : "", ", ")) named.emplace_back(name);
-  const bool limited = !named.empty() || visible != nullptr;
-
+  const auto names = allowed_gpus(named);
   std::vector<Nvml::Gpu> idle;
   for (const Nvml::Gpu& gpu : TRY(nvml->gpus())) {
-    const bool allowed = !limited || std::any_of(named.begin(), named.end(), [&](const std::string& name) {
-      return name == std::to_string(gpu.index) || (name.starts_with("GPU-") && gpu.uuid.starts_with(name));
-    });
-    const std::string objection = allowed
-                                      ? objection_to(*nvml, gpu)
-                                      : (visible ? "it is not in CUDA_VISIBLE_DEVICES" : "--gpu omits it");
+    const bool allowed =
+        !names || std::ranges::any_of(*names, [&](const std::string& name) { return has_name(gpu, name); });
+    const std::string objection =
+        allowed ? objection_to(*nvml, gpu)
+                : (named.empty() ? "it is not in CUDA_VISIBLE_DEVICES" : "--gpu omits it");
     if (objection.empty()) {
       idle.push_back(gpu);
     } else {

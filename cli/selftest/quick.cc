@@ -1,7 +1,6 @@
 #include "cli/selftest/quick.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <future>
 
 #include "base/install.h"
@@ -10,6 +9,7 @@
 #include "base/nvidia/nvml_topology.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "cli/selftest/gpus.h"
 #include "cli/selftest/workload.h"
 
 namespace gpurota::cli::selftest {
@@ -84,16 +84,13 @@ void test_links(const std::vector<Nvml::Gpu>& group, std::optional<Bytes> asked,
                     : failed(digest.error().message));
 }
 
-Result<std::vector<Nvml::Gpu>> find_gpus(std::vector<std::string> named) {
+Result<std::vector<Nvml::Gpu>> find_gpus(const std::vector<std::string>& named) {
   const nvml::Patience patience(kDriverTime);
   const std::vector<Nvml::Gpu> present = TRY(TRY(Nvml::load()).gpus());
-  const char* visible = named.empty() ? std::getenv("CUDA_VISIBLE_DEVICES") : nullptr;
-  for (const std::string_view name : split(visible != nullptr ? visible : "", ", ")) named.emplace_back(name);
-  std::vector<Nvml::Gpu> chosen = named.empty() && visible == nullptr ? present : std::vector<Nvml::Gpu>();
-  for (const std::string& name : named) {
-    const auto gpu = std::find_if(present.begin(), present.end(), [&](const Nvml::Gpu& one) {
-      return name == std::to_string(one.index) || (name.starts_with("GPU-") && one.uuid.starts_with(name));
-    });
+  const auto names = allowed_gpus(named);
+  std::vector<Nvml::Gpu> chosen = names ? std::vector<Nvml::Gpu>() : present;
+  for (const std::string& name : names.value_or(std::vector<std::string>())) {
+    const auto gpu = std::ranges::find_if(present, [&](const Nvml::Gpu& one) { return has_name(one, name); });
     if (gpu == present.end()) return fail("the driver shows no GPU {}", name);
     chosen.push_back(*gpu);
   }
@@ -103,13 +100,13 @@ Result<std::vector<Nvml::Gpu>> find_gpus(std::vector<std::string> named) {
 
 }  // namespace
 
-void test_quickly(std::vector<std::string> named, std::optional<Bytes> memory, Seconds limit,
+void test_quickly(const std::vector<std::string>& named, std::optional<Bytes> memory, Seconds limit,
                   Report& report) {
-  const auto gpus = find_gpus(std::move(named));
+  const auto gpus = find_gpus(named);
   if (!gpus) return report.add("gpus", failed(gpus.error().message));
   std::vector<std::future<Finding>> findings;
   for (const Nvml::Gpu& gpu : *gpus) {
-    if (lower_case(gpu.name).find("simulated") != std::string::npos) report.mark_simulated();
+    if (is_simulated(gpu.name)) report.mark_simulated();
     findings.push_back(std::async(std::launch::async, test_gpu, gpu, memory, limit));
   }
   for (size_t i = 0; i < findings.size(); ++i)

@@ -11,7 +11,7 @@
 #include "base/install.h"
 #include "base/text.h"
 #include "cli/interrupts.h"
-#include "cli/job_spec.h"
+#include "cli/job/spec.h"
 #include "cli/local/cluster.h"
 
 namespace gpurota::cli::selftest {

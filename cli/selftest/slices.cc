@@ -6,9 +6,9 @@
 #include "base/files.h"
 #include "base/install.h"
 #include "base/text.h"
-#include "cli/host_view.h"
-#include "cli/job_view.h"
 #include "cli/selftest/slice_figures.h"
+#include "cli/views/host.h"
+#include "cli/views/job.h"
 #include "proto/names.h"
 
 namespace gpurota::cli::selftest {

@@ -6,10 +6,10 @@
 #include "base/files.h"
 #include "base/install.h"
 #include "base/text.h"
-#include "cli/host_view.h"
-#include "cli/job_view.h"
 #include "cli/local/daemon.h"
 #include "cli/output.h"
+#include "cli/views/host.h"
+#include "cli/views/job.h"
 #include "proto/names.h"
 
 namespace gpurota::cli::selftest {

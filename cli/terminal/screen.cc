@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace gpurota::cli {
@@ -21,8 +22,6 @@ constexpr std::array kOtherScreens{47, 1047, 1049};
 constexpr std::array kOnByDefault{7, 25};
 /// Cursor keys, the mouse, focus reports, bracketed paste and held updates.
 constexpr std::array kOffByDefault{1, 9, 1000, 1002, 1003, 1004, 1005, 1006, 1015, 2004, 2026};
-
-bool is_in(const auto& modes, int mode) { return std::find(modes.begin(), modes.end(), mode) != modes.end(); }
 
 bool is_whole(std::string_view sequence) {
   if (sequence.size() < 2) return false;
@@ -74,15 +73,16 @@ void Screen::note_modes(std::string_view sequence) {
   if (!sequence.starts_with("\x1b[?") || !(set || sequence.ends_with('l'))) return;
   for (const std::string_view word : split(sequence.substr(3, sequence.size() - 4), ";")) {
     const int mode = parse_number<int>(word).value_or(0);
-    const bool usual = is_in(kOnByDefault, mode);
-    if (!usual && !is_in(kOffByDefault, mode) && !is_in(kOtherScreens, mode)) continue;
+    const bool usual = contains(kOnByDefault, mode);
+    if (!usual && !contains(kOffByDefault, mode) && !contains(kOtherScreens, mode)) continue;
     if (set == usual) changed_.erase(mode);
     if (set != usual) changed_.insert(mode);
   }
 }
 
 bool Screen::is_full_screen() const {
-  return std::any_of(changed_.begin(), changed_.end(), [](int mode) { return is_in(kOtherScreens, mode); });
+  return std::any_of(changed_.begin(), changed_.end(),
+                     [](int mode) { return contains(kOtherScreens, mode); });
 }
 
 std::string Screen::notice(std::string_view line, unsigned rows) const {
@@ -103,7 +103,7 @@ std::string Screen::put_back() {
   // A full-screen program may also have left a scrolling region, and the keypad in its own mode.
   if (is_full_screen()) undoing += "\x1b[r\x1b>";
   for (const int mode : changed_)
-    undoing += fmt::format("\x1b[?{}{}", mode, is_in(kOnByDefault, mode) ? 'h' : 'l');
+    undoing += fmt::format("\x1b[?{}{}", mode, contains(kOnByDefault, mode) ? 'h' : 'l');
   if (has_sequences_) undoing += "\x1b[0m";
   sequence_.clear();
   changed_.clear();

@@ -12,12 +12,13 @@
 #include "cli/client.h"
 #include "cli/command.h"
 #include "cli/interrupts.h"
-#include "cli/job_view.h"
+#include "cli/job/queries.h"
 #include "cli/output.h"
 #include "cli/terminal/console.h"
 #include "cli/terminal/keys.h"
 #include "cli/terminal/notices.h"
 #include "cli/terminal/stream.h"
+#include "cli/views/job.h"
 #include "proto/names.h"
 
 namespace gpurota::cli {
@@ -30,13 +31,11 @@ constexpr Seconds kLongestRetry{1};
 /// What is over this soon is not worth a line.
 constexpr Seconds kQuietWait{1};
 /// A question to the leader holds up the keyboard, so it is not waited for long.
-constexpr Patience kGlance{.outage = {}, .answer = Seconds(2)};
+constexpr Seconds kGlance{2};
 constexpr Seconds kRepeatEndEvery{1};
 constexpr size_t kMostUndelivered = size_t{1} << 20;
 
 enum class End { kJobEnded, kDetached, kCancelled };
-
-Result<proto::JobView> glance(uint64_t job) { return TRY(Client::connect()).show(job, kGlance); }
 
 proto::TerminalStanding standing_in(const proto::JobView& job) {
   proto::TerminalStanding standing;
@@ -108,7 +107,7 @@ class Session {
   void take_standing(proto::TerminalStanding standing) {
     const bool suspended = standing.state() == proto::STATE_PARKED || standing.state() == proto::STATE_STORED;
     // Only the leader knows of a hold, or of a `resume`.
-    const auto job = suspended && !standing.holds_gpus() ? glance(job_) : Error();
+    const auto job = suspended && !standing.holds_gpus() ? glance_at(job_, kGlance) : Error();
     if (job && job->state() == proto::STATE_STORED) standing.set_idle(standing.idle() && job->idle());
     stand(standing, job && job->held());
   }
@@ -145,7 +144,7 @@ class Session {
     stream_.close();
     const Seconds now = monotonic_now();
     retry_at_ = now + std::clamp((now - began_) / 20, Seconds(0.05), kLongestRetry);
-    const auto job = glance(job_);
+    const auto job = glance_at(job_, kGlance);
     if (job && proto::has_ended(job->state())) {
       end_ = End::kJobEnded;
       return {};
@@ -206,7 +205,8 @@ class Session {
     request.mutable_resume()->set_job(job_);
     auto client = Client::connect();
     const auto woken =
-        client ? client->ask(std::move(request), proto::Response::kJob, kGlance) : client.error();
+        client ? client->ask(std::move(request), proto::Response::kJob, {.outage = {}, .answer = kGlance})
+               : client.error();
     asleep_ = !woken;
     announce(woken ? fmt::format("job {} is stored, and waiting for a GPU", job_)
                    : fmt::format("cannot wake job {}: {}", job_, woken.error().message),

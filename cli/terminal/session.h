@@ -9,8 +9,7 @@ namespace gpurota::cli {
 
 enum class Joining {
   /// The user has just submitted the job. All of its output is shown, Ctrl-C cancels it until it starts, and
-  /// the
-  /// end of piped input is typed as Ctrl-D.
+  /// the end of piped input is typed as Ctrl-D.
   kSubmitted,
   /// Recent output is replayed, a stored job is woken, and the end of piped input detaches.
   kAttached,

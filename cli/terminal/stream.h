@@ -24,7 +24,6 @@ class TerminalStream {
   Result<> connect(const proto::TerminalSize& size);
   /// -1 while there is no connection.
   [[nodiscard]] int fd() const { return socket_.get(); }
-  [[nodiscard]] bool is_open() const { return open_; }
   void close();
 
   /// For when `fd` is readable. An error closes the connection, and is a refusal if the agent's answer was

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/printable.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "cli/output.h"
 #include "proto/names.h"
@@ -27,11 +28,6 @@ std::string cell(const std::string& typed) { return cut_short(printable(typed), 
 
 std::string span(double seconds) { return format_duration(Seconds(std::floor(std::max(seconds, 0.0)))); }
 
-std::string class_name(const JobGlance& job) {
-  const std::string& name = proto::JobClass_Name(job.job_class());
-  return name.empty() ? "unknown" : lower_case(name.substr(name.find('_') + 1));
-}
-
 std::string with_weight(uint64_t number, const JobGlance& job) {
   return job.weight() == 0 ? std::to_string(number) : fmt::format("{}@{}%", number, job.weight());
 }
@@ -51,7 +47,7 @@ std::vector<uint64_t> waiters_for(const proto::Overview& overview, const GpuGlan
       waiters.push_back(job.id());
   }
   for (const uint64_t id : gpu.parked()) {
-    if (std::ranges::find(waiters, id) == waiters.end()) waiters.push_back(id);
+    if (!contains(waiters, id)) waiters.push_back(id);
   }
   return waiters;
 }
@@ -111,7 +107,7 @@ Words queue_lines(const proto::Overview& overview) {
     const double left = job.expected_start() - overview.now();
     const std::string starts = left < 1 ? "now" : "in " + span(left);
     table.add({id_text(job.id()), std::string(name_of(job.state())), cell(job.user()), cell(job.account()),
-               class_name(job), with_weight(job.gpus(), job), span(overview.now() - job.since()),
+               name_of(job.job_class()), with_weight(job.gpus(), job), span(overview.now() - job.since()),
                job.has_expected_start() ? starts : "", cell(job.name()), job.reason()});
   }
   Words lines = lines_of(table);
@@ -145,7 +141,7 @@ Json job_json(const JobGlance& job) {
                       {"name", job.name()},
                       {"user", job.user()},
                       {"account", job.account()},
-                      {"class", class_name(job)},
+                      {"class", name_of(job.job_class())},
                       {"state", name_of(job.state())},
                       {"gpus", job.gpus()},
                       {"weight", or_null(job.weight())},

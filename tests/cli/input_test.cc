@@ -2,7 +2,9 @@
 #include <csignal>
 
 #include "base/text.h"
-#include "cli/job_spec.h"
+#include "cli/job/checks.h"
+#include "cli/job/names.h"
+#include "cli/job/spec.h"
 #include "cli/local/settings.h"
 #include "tests/support/testing.h"
 
@@ -59,6 +61,15 @@ TEST(Arguments, EveryCommandCanBeDeclared) {
     const auto arguments = parse_arguments(command, {"--no-such-option"});
     ASSERT_FALSE(arguments) << command.name;
     EXPECT_EQ(arguments.error().os_code, kRefusal);
+  }
+}
+
+TEST(JobNames, APlainIdNeedsNoLeaderAndWhatHasNoIdIsRefused) {
+  EXPECT_EQ(must(named_job(" 41\n")), 41U);
+  for (const char* name : {"", "-1", "Train", "train.0", "_3", "4 1"}) {
+    const auto id = named_job(name);
+    ASSERT_TRUE(contains(error_of(id), fmt::format("'{}' is not a job id", name)));
+    EXPECT_EQ(id.error().os_code, kRefusal);
   }
 }
 

@@ -1,11 +1,11 @@
 // Job files.
-#include "cli/job_file.h"
+#include "cli/job/file.h"
 
 #include <algorithm>
 #include <string>
 #include <vector>
 
-#include "cli/job_spec.h"
+#include "cli/job/spec.h"
 #include "tests/support/testing.h"
 
 namespace gpurota::cli {

@@ -1,21 +1,12 @@
-// What users read: text, tables, JSON and logs.
+// What users read: text, tables and JSON.
 #include "cli/output.h"
-
-#include <fcntl.h>
 
 #include <cmath>
 
-#include "cli/log_follower.h"
 #include "tests/support/testing.h"
 
 namespace gpurota::cli {
 namespace {
-
-using test::must;
-
-void append(const std::string& path, std::string_view text) {
-  must(write_all(must(open_file(path, O_WRONLY | O_CREAT | O_APPEND)).get(), text));
-}
 
 TEST(Output, TextInAnyScriptIsLeftAlone) { EXPECT_EQ(printable("naïve 模型 🚀"), "naïve 模型 🚀"); }
 
@@ -46,36 +37,6 @@ TEST(Output, ColumnsLineUp) {
 TEST(Output, JsonKeepsItsOrderAndIsAlwaysValid) {
   const Json value = Json::Object{{"z", "\xff\x1b"}, {"a", or_null(0.0)}, {"n", NAN}, {"e", Json::Array{}}};
   EXPECT_EQ(value.dump(), "{\n  \"z\": \"\\ufffd\\u001b\",\n  \"a\": null,\n  \"n\": null,\n  \"e\": []\n}");
-}
-
-TEST(LogReader, FollowsALogThatAppearsGrowsShrinksAndIsReplaced) {
-  const auto directory = test::scratch();
-  const std::string path = directory.path() + "/log";
-  proto::LogReader log(path);
-  EXPECT_EQ(must(log.read()).data(), "");
-  append(path, "one");
-  EXPECT_EQ(must(log.read()).data(), "one");
-  append(path, "two");
-  EXPECT_EQ(must(log.read()).data(), "two");
-  must(open_file(path, O_WRONLY | O_TRUNC));
-  append(path, "3");
-  EXPECT_EQ(must(log.read()).data(), "3");
-  append(path, "last");
-  must(replace_file(path, "of another file"));
-  EXPECT_EQ(must(log.read()).data(), "last");
-  EXPECT_EQ(must(log.read()).data(), "of another file");
-  EXPECT_EQ(must(log.read()).data(), "");
-}
-
-TEST(LogReader, SkipsWhatWasThereBeforeTheJobsIdWasKnown) {
-  const auto directory = test::scratch();
-  const std::string path = directory.path() + "/[x]-train-12.out";
-  append(path, "old");
-  proto::LogPlaces before;
-  for (const proto::LogPlace& end : ends_of_possible_logs(directory.path() + "/[x]-%x-%j.out"))
-    before.set(end);
-  append(path, "new");
-  EXPECT_EQ(must(proto::LogReader(path, std::move(before)).read()).data(), "new");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "cli/targets.h"
+#include "cli/hosts/targets.h"
 
 #include <gtest/gtest.h>
 

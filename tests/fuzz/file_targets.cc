@@ -5,8 +5,8 @@
 
 #include "base/settings/file.h"
 #include "base/text.h"
-#include "cli/job_file.h"
-#include "cli/job_spec.h"
+#include "cli/job/file.h"
+#include "cli/job/spec.h"
 #include "proto/replicas.h"
 #include "scheduler/budgets/format.h"
 #include "scheduler/budgets/parse.h"
