@@ -251,7 +251,7 @@ class Explainer {
       return held.job->spec.is_tenant() && (held.gpus & only(gpu)) != 0;
     });
     if (tenants == 0) return;
-    const Taken taken = taken_by(host.held.seats)[gpu];
+    const Taken& taken = host.held.taken(gpu);
     const Bytes memory = host.spec.gpus[gpu].memory;
     const Bytes left{memory.count - std::min(taken.memory, memory.count)};
     out_.reason += fmt::format(

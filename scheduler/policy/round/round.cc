@@ -1,10 +1,11 @@
 #include "scheduler/policy/round/round.h"
-#include "base/ranges.h"
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "scheduler/policy/round/funding.h"
 #include "scheduler/policy/round/handover.h"
+#include "scheduler/policy/round/opening.h"
 #include "scheduler/policy/round/reservations.h"
 #include "scheduler/policy/round/spares.h"
 #include "scheduler/policy/search/headroom.h"
@@ -22,31 +23,6 @@ constexpr double kLooksPerStint = 8;
 /// But looks are spaced out so that debug jobs and owed heads of queues together search about this many hosts
 /// a second, and all other lanes as many again.
 constexpr double kHostSearchesPerSecond = 1e4;
-
-/// A bound on what some hosts with free GPUs can give.
-struct Opening {
-  /// The most GPUs on one of them that are free or unprotected.
-  int gpus = 0;
-  /// The longest that any of the free GPUs is not reserved.
-  Time until = kLongAgo;
-};
-
-Opening opening_on(const Cluster& cluster, std::span<Host* const> hosts) {
-  Opening opening;
-  for (const Host* host : hosts) {
-    GpuMask gpus = host->usable & ~host->promised.gpus;
-    for (const Seat& seat : host->held.seats) {
-      if (seat.job->protected_until > cluster.now) gpus &= ~seat.gpus;
-    }
-    opening.gpus = std::max(opening.gpus, count(gpus));
-    if ((host->room() & ~host->reserved.gpus) != 0) opening.until = kNever;
-    for (const Seat& seat : host->reserved.seats) {
-      if ((seat.gpus & host->room()) != 0) opening.until = std::max(opening.until, seat.job->reserved_for);
-    }
-    if (opening.until == kNever && opening.gpus == cluster.hosts.largest()) break;
-  }
-  return opening;
-}
 
 /// An account in line.
 struct Contender {
@@ -116,7 +92,9 @@ class Round {
     std::erase_if(freed_, full);
     cluster_.free_gpus = 0;
     gpus_with_room_ = 0;
-    for (const Host* host : roomy_) {
+    with_free_gpus_.clear();
+    for (Host* host : roomy_) {
+      if (host->free() != 0) with_free_gpus_.push_back(host);
       cluster_.free_gpus += count(host->free());
       gpus_with_room_ += count(host->room());
     }
@@ -133,8 +111,12 @@ class Round {
     if (lane.next_look <= cluster_.now) return true;
     if (!offering() || lane.declined == cluster_.offers) return false;
     const Shape& shape = lane.shape;
-    if (shape.weight < kWholeGpu) return shape.gpus <= gpus_with_room_;
-    if (shape.window == 0 || !account.funded) return shape.gpus <= cluster_.free_gpus;
+    const bool may_preempt = shape.window > 0 && account.funded;
+    if (shape.weight < kWholeGpu) {
+      return shape.gpus <= gpus_with_room_ &&
+             shape.weight <= (may_preempt ? opening_.unprotected_weight : opening_.weight);
+    }
+    if (!may_preempt) return shape.gpus <= cluster_.free_gpus && opening_.weight == kWholeGpu;
     if (cluster_.now + Seconds(shape.window) >= opening_.until) return false;
     if (shape.gpus > 1)
       return shape.gpus <= std::max(opening_.gpus, cluster_.free_gpus) || completes_gang(shape.gpus);
@@ -290,7 +272,7 @@ class Round {
     if (waits_for_own_debug_job(job)) {
       // The end of that job wakes this lane.
       next_look = kNever;
-    } else if (start_on_free_gpus(claim)) {
+    } else if (start_on_free_gpus(claim, due)) {
       return true;
     } else if (claim.allocated() || job.spec.memory.count > 0) {
       const bool wide = due || completes_gang(job.spec.gpus);
@@ -309,11 +291,12 @@ class Round {
     return false;
   }
 
-  bool start_on_free_gpus(const Claim& claim) {
+  bool start_on_free_gpus(const Claim& claim, bool due) {
     Job& job = *claim.job;
     if (job.spec.gpus > gpus_open_to(job) || job.being_stored) return false;
-
-    const Found found = search(claim, Reach::kFree, roomy_);
+    // Most hosts with tenants have scraps of room for good, and this lane has been offered those before.
+    if (job.spec.is_tenant() && !due && !search(claim, Reach::kFree, freed_).offer) return false;
+    const Found found = search(claim, Reach::kFree, job.spec.is_tenant() ? roomy_ : with_free_gpus_);
     if (!found.offer) return false;
     const bool had_fillers = cluster_.fillers > 0;
     start_job(cluster_, job, found.offer->seats, claim.allocated(), why_starts(claim), plan_);
@@ -379,8 +362,9 @@ class Round {
   bool attempted_ = false;
   bool ranked_ = false;
   int gpus_with_room_ = 0;
-  /// Hosts with room, and those of them where some came free since the last round.
+  /// Hosts with room; those of them with a whole GPU free; and those where room came since the last round.
   std::vector<Host*> roomy_;
+  std::vector<Host*> with_free_gpus_;
   std::vector<Host*> freed_;
   Opening opening_;
   std::vector<Contender> line_;

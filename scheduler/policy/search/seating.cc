@@ -1,7 +1,9 @@
 #include "scheduler/policy/search/seating.h"
-#include "base/ranges.h"
 
 #include <algorithm>
+#include <array>
+
+#include "base/ranges.h"
 
 namespace gpurota::policy {
 namespace {
@@ -11,6 +13,8 @@ namespace {
 constexpr double kOpeningCost = 0.8;
 constexpr double kWaitingCost = 0.5;
 constexpr double kCostOfUnusedWeight = 0.001;
+
+using TakenByGpu = std::array<Taken, kMaxHostGpus>;
 
 /// By how much `job` misses fitting on a GPU.
 Taken shortfall(const JobSpec& job, Taken taken, const Host& host, int gpu) {
@@ -38,6 +42,21 @@ double relief(const JobSpec& victim, const Taken& missing) {
   return part(victim.weight, missing.weight) + part(victim.gpu_memory.count, missing.memory);
 }
 
+/// A quick bound on the GPUs that could be given, which rules out most hosts of a busy cluster.
+GpuMask within_reach(const SeatRequest& request) {
+  const Seats& seats = request.host.held.seats;
+  GpuMask staying = 0;
+  GpuMask leaving = 0;
+  auto departure = request.departures.begin();
+  for (size_t position = 0; position < seats.size(); ++position) {
+    const bool departs = departure != request.departures.end() && departure->position == position;
+    if (departs) ++departure;
+    (departs || seats[position].job->phase == Phase::kStopping ? leaving : staying) |= seats[position].gpus;
+  }
+  return request.allowed &
+         (request.job.spec.is_tenant() ? leaving | room_now(request.job, request.host) : ~staying);
+}
+
 /// What it takes to make room on one GPU.
 struct Clearing {
   int gpu = 0;
@@ -56,7 +75,9 @@ class SeatingSearch {
   explicit SeatingSearch(const SeatRequest& request)
       : request_(request), job_(request.job.spec), host_(request.host), departures_(request.departures) {
     seating_.victims.resize(host_.held.seats.size());
-    if (request.minds_promises) taken_ = taken_by(host_.promised.seats);
+    if (request.minds_promises) {
+      for (const Seat& seat : host_.promised.seats) count_seat(seat, 1);
+    }
     for (const Seat& seat : host_.held.seats) {
       if (seat.job->phase != Phase::kStopping) count_seat(seat, 1);
       if (seat.job->phase == Phase::kStopping) emptying_ |= seat.gpus;
@@ -194,29 +215,27 @@ class SeatingSearch {
 
 }  // namespace
 
-TakenByGpu taken_by(const Seats& seats) {
-  TakenByGpu taken{};
-  for (const Seat& seat : seats) {
-    for_each_gpu(seat.gpus, [&](int gpu) { taken[gpu].add(seat.job->spec, 1); });
-  }
-  return taken;
-}
-
 GpuMask room_now(const Job& job, const Host& host) {
   const GpuMask shared = host.held.gpus & ~host.held.full & host.of_type[0];
   if (!job.spec.is_tenant() || shared == 0) return ~host.held.gpus;
-  return ~host.held.gpus | fitting(job.spec, taken_by(host.held.seats), host, shared);
-}
-
-GpuMask room_for_weight(int weight, const Host& host) {
-  const TakenByGpu taken = taken_by(host.held.seats);
-  GpuMask gpus = ~GpuMask{0};
-  for_each_gpu(host.held.gpus, [&](int gpu) {
-    if (taken[gpu].weight + weight > kWholeGpu) gpus &= ~only(gpu);
+  GpuMask gpus = ~host.held.gpus;
+  for_each_gpu(shared, [&](int gpu) {
+    if (is_nothing(shortfall(job.spec, host.held.taken(gpu), host, gpu))) gpus |= only(gpu);
   });
   return gpus;
 }
 
-std::optional<Seating> find_seating(const SeatRequest& request) { return SeatingSearch(request).run(); }
+GpuMask room_for_weight(int weight, const Host& host) {
+  GpuMask gpus = ~host.held.full;
+  for_each_gpu(host.held.gpus & ~host.held.full, [&](int gpu) {
+    if (host.held.taken(gpu).weight + weight > kWholeGpu) gpus &= ~only(gpu);
+  });
+  return gpus;
+}
+
+std::optional<Seating> find_seating(const SeatRequest& request) {
+  if (count(within_reach(request)) < request.gpus) return std::nullopt;
+  return SeatingSearch(request).run();
+}
 
 }  // namespace gpurota::policy

@@ -1,7 +1,6 @@
 // Room on GPUs that are shared: where a job fits beside the others, and who would have to leave.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <optional>
 #include <vector>
@@ -10,21 +9,6 @@
 
 namespace gpurota::policy {
 
-/// What some jobs take of one GPU. One that has it to itself takes all of the weight, so the same sums decide
-/// for it too.
-struct Taken {
-  int weight = 0;
-  uint64_t memory = 0;
-
-  /// `sign` is 1 to add the job and -1 to take it away.
-  void add(const JobSpec& job, int sign) {
-    weight += sign * job.weight;
-    memory = sign > 0 ? memory + job.gpu_memory.count : memory - job.gpu_memory.count;
-  }
-};
-using TakenByGpu = std::array<Taken, kMaxHostGpus>;
-
-TakenByGpu taken_by(const Seats& seats);
 /// The GPUs on which `job` fits beside all who hold them now, even those who are leaving.
 GpuMask room_now(const Job& job, const Host& host);
 /// The same by weight alone.
@@ -46,7 +30,7 @@ struct SeatRequest {
   GpuMask allowed = 0;
   int gpus = 0;
   bool minds_promises = true;
-  /// Without those who are leaving already.
+  /// By position, and without those who are leaving already.
   std::vector<Departure> departures;
   /// Whether the host's CPUs and memory suffice once these victims have left. Empty if they always do.
   std::function<bool(const Positions&)> has_resources;

@@ -96,13 +96,13 @@ void SeatList::remove(const Job& job) {
 }
 
 void SeatList::count_shared_gpus() {
-  std::array<int, kMaxHostGpus> weights{};
   gpus = full = 0;
+  for (const Seat& seat : seats) gpus |= seat.gpus;
+  taken_.assign(std::bit_width(gpus), {});
   for (const Seat& seat : seats) {
-    gpus |= seat.gpus;
     for_each_gpu(seat.gpus, [&](int gpu) {
-      weights[gpu] += seat.job->spec.weight;
-      if (weights[gpu] >= kWholeGpu) full |= only(gpu);
+      taken_[gpu].add(seat.job->spec, 1);
+      if (taken_[gpu].weight >= kWholeGpu) full |= only(gpu);
     });
   }
 }

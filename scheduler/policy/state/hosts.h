@@ -14,6 +14,19 @@
 
 namespace gpurota::policy {
 
+/// What some jobs take of one GPU. One that has it to itself takes all of the weight, so the same sums decide
+/// for it too.
+struct Taken {
+  int weight = 0;
+  uint64_t memory = 0;
+
+  /// `sign` is 1 to add the job and -1 to take it away.
+  void add(const JobSpec& job, int sign) {
+    weight += sign * job.weight;
+    memory = sign > 0 ? memory + job.gpu_memory.count : memory - job.gpu_memory.count;
+  }
+};
+
 /// The seats of one kind on a host.
 struct SeatList {
   GpuMask gpus = 0;
@@ -26,9 +39,13 @@ struct SeatList {
 
   void add(const Seat& seat);
   void remove(const Job& job);
+  /// Of a GPU that a tenant is on.
+  [[nodiscard]] const Taken& taken(int gpu) const { return taken_[gpu]; }
 
  private:
   void count_shared_gpus();
+
+  std::vector<Taken> taken_;
 };
 
 struct Host {

@@ -121,6 +121,30 @@ TEST(Tenants, AWholeJobDisturbsNobodyUntilEveryTenantMayGo) {
   EXPECT_EQ(world[whole].starts, std::vector<double>{102});
 }
 
+TEST(Tenants, WhenAProtectedOneEndsEarlyALargerJobDisplacesTheRestAtOnce) {
+  for (const JobSpec& larger : {tenant("b", 90, 5000), job("b", 1, 5000)}) {
+    World world(kEqual, {host("h0", 1)});
+    start(world, tenant("a", 30, 0));
+    start(world, tenant("a", 30, 5000), 50);
+    const JobId waiting = start(world, larger);
+    world.run(40);
+    EXPECT_FALSE(world.runs(waiting));
+    world.run(15);
+    EXPECT_TRUE(world.runs(waiting));
+  }
+}
+
+TEST(Tenants, RoomThatComesFreeGoesAtOnceToOneThatFitsInIt) {
+  World world(kEqual, {host("h0", 1)});
+  start(world, tenant("a", 70, 5000));
+  start(world, tenant("a", 30, 5000), 50);
+  const JobId too_large = start(world, tenant("b", 31, 0));
+  const JobId fitting = start(world, tenant("b", 30, 0));
+  world.run(50);
+  EXPECT_FALSE(world.runs(too_large));
+  EXPECT_TRUE(world.runs(fitting));
+}
+
 TEST(Tenants, OnlyShortOnesFillInBeforeAReservation) {
   World world(kEqual, {host("h0", 1)});
   start(world, tenant("a", 30, 100));
