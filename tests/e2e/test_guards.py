@@ -315,3 +315,19 @@ def test_root_leaves_a_ledger_alone_if_it_cannot_become_its_owner(cluster, lacki
     assert not backup.exists()
     cluster.execute(*command, extra_groups=roots_groups)
     assert backup.exists()
+
+
+def test_a_state_directory_in_roots_group_does_not_lend_its_owner_that_group(cluster):
+    state, backup = cluster.root / "state", cluster.root / "backup"
+    state.mkdir()
+    ledger = state / "ledger.sqlite"
+    cluster.execute("gpurota-leader", "--state-dir", cluster.dir / "leader", "--backup", ledger)
+    os.chown(state, USER, 0)
+    os.chown(ledger, 0, 0)
+    ledger.chmod(0o660)
+    command = ["gpurota-leader", "--state-dir", state, "--backup", backup]
+    assert cluster.execute(*command, expect=None).returncode != 0
+    assert not backup.exists()
+    os.chown(ledger, USER, 0)
+    cluster.execute(*command)
+    assert backup.exists()

@@ -29,7 +29,9 @@ class AsOwner {
       return std::unique_ptr<AsOwner>();
     auto owner = std::make_unique<AsOwner>();
     if (!owner->groups_.empty() && ::setgroups(0, nullptr) != 0) owner->groups_.clear();
-    if (::getgroups(0, nullptr) != 0 || ::setegid(status.st_gid) != 0 || ::seteuid(status.st_uid) != 0)
+    constexpr gid_t kNoGroup = 65534;
+    const gid_t group = status.st_gid == 0 ? kNoGroup : status.st_gid;
+    if (::getgroups(0, nullptr) != 0 || ::setegid(group) != 0 || ::seteuid(status.st_uid) != 0)
       return fail_errno("cannot act as the owner of {}", config.state_directory);
     return owner;
   }
