@@ -36,8 +36,8 @@ void judge_stint(State& state, Job& job, bool failed) {
   if (!stint_is_recorded(job)) {
     // Under any other goal, the start was overtaken.
     if (job.assignment().goal() != proto::GOAL_RUN) return;
-    return back_off(state, job,
-                    job.has_refusal() ? job.refusal().message() : "its start failed: " + job.reason());
+    if (job.has_refusal()) return back_off(state, job, job.refusal().message());
+    return back_off(state, job, "its start failed" + (job.reason().empty() ? "" : ": " + job.reason()));
   }
   const Stint& stint = job.last_stint();
   const bool faulted = failed || stint.ended_by() == proto::ENDED_BY_FAULT;

@@ -11,6 +11,11 @@ from harness.support import PATIENCE, is_alive, read_proc, require, wait_until
 ENDED = ("completed", "failed", "cancelled", "timeout")
 
 
+def has_started(view):
+    """A job can print before its agent has recorded the start, and a kill just then makes it start afresh."""
+    return view["stints"] or view["state"] != "pending"
+
+
 class Cluster(Workspace):
     """Commands run in `work`, against host0's agent. Each takes the options of `Workspace.execute`."""
 
@@ -147,7 +152,7 @@ class Cluster(Workspace):
         return path.read_text(errors="replace") if path.exists() else ""
 
     def wait_for_log(self, job, text):
-        self.wait_for(job, lambda _: text in self.log(job))
+        self.wait_for(job, lambda view: has_started(view) and text in self.log(job))
 
     def steps(self, job):
         return steps_in(self.log(job))
@@ -155,7 +160,7 @@ class Cluster(Workspace):
     def wait_for_progress(self, job, steps=1):
         """Until the job has printed that many steps more than it has now."""
         goal = len(self.steps(job)) + steps
-        self.wait_for(job, lambda _: len(self.steps(job)) >= goal)
+        self.wait_for(job, lambda view: has_started(view) and len(self.steps(job)) >= goal)
 
     def digest(self, job):
         """Waits for the job to complete."""
