@@ -55,8 +55,8 @@ SpawnOptions common_options(const CriuTask& task, const std::string& verb) {
 
 Result<std::string> external_key(pid_t init, int descriptor) {
   struct stat status {};
-  const auto mount = proc_field(proc_path(init, fmt::format("fdinfo/{}", descriptor)), "mnt_id");
-  if (!mount || ::stat(proc_path(init, fmt::format("fd/{}", descriptor)).c_str(), &status) != 0) {
+  const auto mount = descriptor_field(init, descriptor, "mnt_id");
+  if (!mount || ::stat(descriptor_link(init, descriptor).c_str(), &status) != 0) {
     return fail("the job's init has ended");
   }
   return fmt::format("file[{:x}:{:x}]", parse_number<unsigned>(*mount).value_or(0), status.st_ino);
@@ -137,6 +137,8 @@ Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& pids, c
       options.argv.end(),
       {"--tree", std::to_string(init), "--leave-running", "--freeze-cgroup", task.cgroup, "--link-remap",
        "--ghost-limit", "1G", "--external", manifest.log_key(), "--external", manifest.status_key()});
+  // CRIU packs each tmpfs with tar and gzip, which at its default level is the slowest part of a small store.
+  set_variable(*options.environment, "GZIP", "-1");
   options.prepare = borrow_ids_if_needed(task, init);
   const Fd library = TRY(preload_into_criu(task.owner, options.prepare != nullptr, options));
   const std::string draft = task.image + ".draft";
