@@ -40,6 +40,11 @@ inline std::string_view name_of(EndedBy rung) {
   return EndedBy_IsValid(rung) ? kNames[rung] : "unknown";
 }
 
+/// Or the uid of one who has no name.
+inline std::string user_name(const User& user) {
+  return user.name().empty() ? std::to_string(user.uid()) : user.name();
+}
+
 /// An enumerator's word: `park` for `STEP_PARK`, given the prefix `STEP_`. Protobuf gives a value of a later
 /// release the empty name.
 inline std::string word_of(std::string_view enumerator, std::string_view prefix) {

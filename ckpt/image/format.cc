@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "ckpt/image/image.h"
+#include "proto/stored.h"
 
 // Picks the widest vector instructions that the CPU has, where the library was built to.
 #ifdef GPUROTA_XXHASH_DISPATCH
@@ -109,10 +110,7 @@ Result<Catalog> read_catalog(const std::string& image) {
     return plain;
   }
   if (!sealed) return damage(image, "its manifest fails its checksum");
-  if (catalog.version() > kFormat) {
-    return fail("the image {} has format {}, from a later release; this one reads up to {}", image,
-                catalog.version(), kFormat);
-  }
+  TRY(proto::check_format("the image " + image, catalog.version(), kFormat));
   if (catalog.version() != kFormat || !is_consistent(catalog))
     return damage(image, "its manifest makes no sense");
   return catalog;

@@ -28,7 +28,7 @@ std::string csv_row(const proto::EndedJob& ended) {
       std::to_string(job.id()),
       csv_seconds(job.submitted()),
       csv_text(spec.account()),
-      csv_text(owner_of(job)),
+      csv_text(user_name(job.spec().owner())),
       proto::name_of(spec.job_class()),
       std::to_string(spec.gpus()),
       fmt::format("{}", spec.min_runtime_s()),
@@ -68,7 +68,7 @@ std::vector<std::string> table_row(const proto::EndedJob& ended) {
   const proto::JobView& job = ended.job();
   return {label_of(job),
           job.spec().name(),
-          owner_of(job),
+          user_name(job.spec().owner()),
           job.spec().account(),
           std::string(proto::name_of(job.state())),
           exit_code_of(job),

@@ -8,6 +8,7 @@
 #include "cli/output.h"
 #include "cli/views/job.h"
 #include "cli/views/queue.h"
+#include "proto/names.h"
 #include "scheduler/budgets/names.h"
 
 namespace gpurota::cli {
@@ -16,7 +17,8 @@ namespace {
 
 bool is_wanted(const Arguments& arguments, const proto::JobView& job) {
   if (arguments.has("--me") && !is_mine(job)) return false;
-  if (const auto user = arguments.text("--user"); user && *user != owner_of(job)) return false;
+  if (const auto user = arguments.text("--user"); user && *user != user_name(job.spec().owner()))
+    return false;
   const auto wanted = arguments.text("--account");
   if (!wanted) return true;
   const std::string account = lower_case(job.spec().account());

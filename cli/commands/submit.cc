@@ -7,6 +7,7 @@
 #include "cli/command.h"
 #include "cli/interrupts.h"
 #include "cli/job/file.h"
+#include "cli/job/queries.h"
 #include "cli/job/spec.h"
 #include "cli/logs/follower.h"
 #include "cli/logs/job_logs.h"
@@ -142,9 +143,7 @@ Result<> unless_insisting() {
 }
 
 void say_if_waiting(uint64_t id) {
-  auto client = Client::connect();
-  if (!client) return;
-  const auto job = client->show(id, {.outage = {}, .answer = Seconds(1)});
+  const auto job = glance_at(id);
   if (job && job->state() == proto::STATE_PENDING) print_hint(describe_state(*job));
 }
 

@@ -138,7 +138,7 @@ void print_job(const proto::JobView& job) {
   add("reason", job.reason());
   add("progress", describe_progress(job.progress()));
   add("exit code", exit_code_of(job));
-  add("user", owner_of(job));
+  add("user", user_name(job.spec().owner()));
   add("account", spec.account());
   add("class", proto::name_of(spec.job_class()), !is_whole);
   add("parked when idle", spec.idle_s() > 0 ? "after " + duration_of(spec.idle_s()) : "never",

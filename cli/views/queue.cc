@@ -49,7 +49,7 @@ void print_queue(const std::vector<proto::JobView>& jobs) {
   for (const QueueRow& row : fold_arrays(jobs)) {
     const proto::JobView& job = *row.job;
     const proto::JobSpec& spec = job.spec();
-    table.add({row.label, spec.name(), owner_of(job), spec.account(),
+    table.add({row.label, spec.name(), user_name(job.spec().owner()), spec.account(),
                std::string(proto::name_of(job.state())), gpus_of(job),
                job.allocated() ? format_duration(Seconds(spec.min_runtime_s())) : "",
                format_duration(Seconds(job.ran_s())), job.host(), job.reason()});

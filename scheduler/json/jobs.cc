@@ -82,7 +82,7 @@ Json job_json(const proto::JobView& job) {
   const proto::GpuTime& time = job.gpu_time();
   return Json::Object{{"id", std::to_string(job.id())},
                       {"name", spec.name()},
-                      {"user", owner_of(job)},
+                      {"user", user_name(job.spec().owner())},
                       {"uid", spec.owner().uid()},
                       {"account", spec.account()},
                       {"state", name_of(job.state())},
@@ -157,11 +157,6 @@ Json progress_json(const proto::Progress& progress) {
   return Json::Object{{"doing", progress.doing()},
                       {"done_bytes", progress.done_bytes()},
                       {"total_bytes", or_null(progress.total_bytes())}};
-}
-
-std::string owner_of(const proto::JobView& job) {
-  const proto::User& owner = job.spec().owner();
-  return owner.name().empty() ? std::to_string(owner.uid()) : owner.name();
 }
 
 }  // namespace gpurota

@@ -250,8 +250,4 @@ inline bool is_shared(const proto::ImageInfo& image) {
   return !image.tier().empty() && !image.digest().empty();
 }
 
-inline std::string user_name(const proto::User& user) {
-  return user.name().empty() ? std::to_string(user.uid()) : user.name();
-}
-
 }  // namespace gpurota::leader

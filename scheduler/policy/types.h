@@ -18,6 +18,8 @@ namespace gpurota::policy {
 using Time = Seconds;
 inline constexpr Time kNever{std::numeric_limits<double>::infinity()};
 
+inline constexpr Seconds kLongestWindow{8 * 3600};
+
 /// Chosen by the caller. Among jobs that are otherwise equal, the lower id goes first.
 using JobId = uint64_t;
 

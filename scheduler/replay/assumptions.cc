@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/text.h"
+#include "scheduler/policy/types.h"
 
 namespace gpurota::replay {
 namespace {
@@ -22,7 +23,8 @@ constexpr Assumption kAll[] = {
     {"spares", &A::spares, 0, kHosts, "spare hosts in each domain"},
     {"replica", &A::replica, 0, kHosts, "hosts of a replica; 0 is all of a domain but its spares"},
     {"replicas", &A::replicas, 1, kHosts, "replicas of a training job"},
-    {"window", &A::window, 60, 8 * kHour, "a replica's protected window"},
+    {"window", &A::window, 60, static_cast<int>(policy::kLongestWindow.count()),
+     "a replica's protected window"},
     {"checkpoint", &A::checkpoint, 1, 365 * kDay,
      "between checkpoints; a replica that fails goes back to its last"},
     {"detection", &A::detection, 0, kDay, "from a fault until it is known"},

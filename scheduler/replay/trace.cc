@@ -18,7 +18,6 @@ constexpr std::array<std::string_view, 10> kRequired = {
     "gpus", "min_runtime_s", "duration_s", "suspend_s", "resume_s"};
 constexpr std::array<std::string_view, 5> kOptional = {"priority", "weight", "began_s", "ended_s",
                                                        "gpu_seconds"};
-constexpr double kLongestWindow = 8 * 3600;
 constexpr double kMostSeconds = 1e10;
 
 using Columns = std::map<std::string_view, size_t>;
@@ -62,7 +61,7 @@ class RowReader {
     spec.user = TRY(text("user"));
     spec.job_class = TRY(job_class());
     spec.gpus = TRY(whole_number("gpus", 1, 1e6));
-    spec.window = Seconds(TRY(number("min_runtime_s", 0, kLongestWindow)));
+    spec.window = Seconds(TRY(number("min_runtime_s", 0, policy::kLongestWindow.count())));
     job.duration = Seconds(TRY(number("duration_s", 0, kMostSeconds)));
     spec.suspend_cost = Seconds(TRY(number("suspend_s", 0, kMostSeconds)));
     spec.resume_cost = Seconds(TRY(number("resume_s", 0, kMostSeconds)));

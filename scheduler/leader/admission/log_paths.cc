@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "proto/names.h"
+
 namespace gpurota::leader {
 namespace {
 

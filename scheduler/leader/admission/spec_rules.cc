@@ -4,12 +4,13 @@
 #include <cmath>
 #include <csignal>
 
+#include "scheduler/policy/types.h"
+
 namespace gpurota::leader {
 namespace {
 
 using proto::JobSpec;
 
-constexpr Seconds kLongestWindow{8 * 3600};
 constexpr Seconds kDebugWindow{15 * 60};
 constexpr uint32_t kMostDebugGpus = 2;
 constexpr Seconds kLongestGrace{3600};
@@ -34,9 +35,9 @@ Result<> check_values(const JobSpec& spec) {
   if (Seconds(spec.grace_s()) > kLongestGrace) {
     return fail("--grace is at most {}, since another job waits meanwhile", format_duration(kLongestGrace));
   }
-  if (Seconds(spec.min_runtime_s()) > kLongestWindow) {
+  if (Seconds(spec.min_runtime_s()) > policy::kLongestWindow) {
     return fail("--min-runtime is at most {}; a job runs on after it until another has a better claim",
-                format_duration(kLongestWindow));
+                format_duration(policy::kLongestWindow));
   }
   if (spec.job_class() != proto::CLASS_DEBUG) return {};
   if (spec.gpus() > kMostDebugGpus) {

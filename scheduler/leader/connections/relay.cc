@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "proto/names.h"
 #include "proto/stream_limits.h"
 #include "scheduler/leader/views/views.h"
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/ranges.h"
+#include "proto/names.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/hosts/repair_book.h"
 #include "scheduler/leader/jobs/destinations.h"

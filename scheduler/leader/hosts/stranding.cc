@@ -6,6 +6,7 @@
 #include <set>
 
 #include "proto/image_fit.h"
+#include "proto/names.h"
 #include "scheduler/leader/hosts/drains.h"
 #include "scheduler/leader/jobs/destinations.h"
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/ranges.h"
+#include "proto/names.h"
 #include "scheduler/leader/jobs/destinations.h"
 #include "scheduler/leader/jobs/groups.h"
 

@@ -4,6 +4,7 @@
 
 #include "base/printable.h"
 #include "base/text.h"
+#include "proto/names.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/hosts/repair_book.h"
 

@@ -1,6 +1,7 @@
 // Showing and changing the budgets, and loading them at the start.
 #include "base/files.h"
 #include "base/log.h"
+#include "proto/names.h"
 #include "scheduler/budgets/format.h"
 #include "scheduler/budgets/names.h"
 #include "scheduler/budgets/parse.h"

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "proto/names.h"
 #include "scheduler/budgets/names.h"
 #include "scheduler/leader/hosts/drains.h"
 #include "scheduler/leader/jobs/groups.h"

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "proto/names.h"
 #include "scheduler/leader/hosts/closures.h"
 #include "scheduler/leader/hosts/repair_limit.h"
 #include "scheduler/leader/hosts/repairs.h"
