@@ -42,6 +42,7 @@ install(FILES packaging/prometheus/alerts.yml DESTINATION share/gpurota)
 install(DIRECTORY docs/ DESTINATION share/doc/gpurota)
 install(FILES LICENSE DESTINATION share/doc/gpurota)
 install(FILES /usr/share/doc/libjs-chart.js/copyright DESTINATION share/doc/gpurota RENAME chart.js.copyright OPTIONAL)
+install(FILES /usr/share/doc/libprotobuf-dev/copyright DESTINATION share/doc/gpurota RENAME protobuf.copyright OPTIONAL)
 install(FILES cli/help/gpurota.sh DESTINATION share/bash-completion/completions RENAME gpurota)
 install(FILES cli/help/_gpurota DESTINATION share/zsh/site-functions)
 
