@@ -186,6 +186,8 @@ def main() -> None:
         # In a PID namespace of its own, a restore finds its pids free and nothing outlives the benchmark.
         os.closerange(3, 1024)
         os.execvp("unshare", ["unshare", "--pid", "--kill-child", "--mount-proc", sys.executable, *sys.argv])
+    # Every CRIU surveys the kernel afresh unless it can keep the result in a tmpfs there, as under systemd.
+    run(["mount", "-t", "tmpfs", "bench", "/run"])
 
     print_row(HEADINGS)
     print_row(["---"] * len(HEADINGS))
