@@ -13,6 +13,11 @@ import ctypes, subprocess, sys
 assert ctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(256)) >= 0
 sys.exit(subprocess.call(sys.argv[1:]))
 """
+WITH_NVML = """
+import ctypes, subprocess, sys
+assert ctypes.CDLL("libnvidia-ml.so.1").nvmlInit_v2() == 0
+sys.exit(subprocess.call(sys.argv[1:]))
+"""
 
 
 def assert_goes_as_far_as(cluster, job, rungs, refused):
@@ -23,10 +28,10 @@ def assert_goes_as_far_as(cluster, job, rungs, refused):
     cluster.resume(job)
 
 
-@pytest.mark.parametrize("kind", ["io_uring", "container"])
+@pytest.mark.parametrize("kind", ["io_uring", "nvml-monitor", "container"])
 def test_it_is_paused_and_parked_but_not_stored(cluster, request, kind):
     cluster.require("store")
-    wrapper = [sys.executable, "-c", WITH_IO_URING]
+    wrapper = [sys.executable, "-c", WITH_NVML if kind == "nvml-monitor" else WITH_IO_URING]
     if kind == "container":
         wrapper = request.getfixturevalue("bubblewrap")
     job = cluster.submit("--", *wrapper, *cluster.programs.burn_command(steps=STEPS))

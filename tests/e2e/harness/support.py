@@ -39,11 +39,14 @@ def wait_until(condition, what, timeout=PATIENCE):
     """Returns the first true value of `condition()`. `what` may be a function, for a message made late."""
     deadline = time.monotonic() + timeout
     pause = 0.005
-    while not (value := condition()):
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
         assert time.monotonic() < deadline, f"waited {timeout} s for {what() if callable(what) else what}"
-        time.sleep(pause)
+        # Where asking is slow, as under a sanitizer, it must not take the CPU from what is waited for.
+        time.sleep(max(pause, min(time.monotonic() - asked, 0.5)))
         pause = min(pause * 2, 0.1)
-    return value
 
 
 def public_directory(prefix, mode=0o755):
