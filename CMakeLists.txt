@@ -1,10 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
-project(gpurota VERSION 0.2.0 LANGUAGES C CXX)
+project(gpurota VERSION 0.2.1 LANGUAGES C CXX)
 
 option(GPUROTA_WERROR "Treat compiler warnings as errors" OFF)
 option(GPUROTA_TESTS "Build the tests and benchmarks" ON)
 
 include(cmake/toolchain.cmake)
+include(cmake/sanitizers.cmake)
 include(cmake/targets.cmake)
 
 install(SCRIPT cmake/prepare_install.cmake)
@@ -13,6 +14,7 @@ foreach(part IN LISTS parts)
   add_subdirectory(${part})
 endforeach()
 include(cmake/install.cmake)
+gpurota_precompile(gpurota_agent gpurota_ckpt gpurota_cli gpurota_leader gpurota_web gpurota-leader)
 
 if(GPUROTA_TESTS)
   enable_testing()
@@ -21,5 +23,6 @@ if(GPUROTA_TESTS)
   foreach(suite support base proto simgpu shim ckpt agent scheduler cli fixtures fuzz simulation)
     add_subdirectory(tests/${suite})
   endforeach()
+  gpurota_precompile(agent_test cli_test ckpt_test leader_test gpurota_simulation)
   add_subdirectory(bench)
 endif()

@@ -28,6 +28,7 @@ target_link_libraries(gpurota-supervisor PRIVATE gpurota_job)
 
 add_executable(gpurota-init ${init})
 target_link_options(gpurota-init PRIVATE -static-pie)
+gpurota_never_sanitize(gpurota-init)
 
 add_executable(gpurota-log-server streams/log_server_main.cc)
 target_link_libraries(gpurota-log-server PRIVATE gpurota_ckpt)

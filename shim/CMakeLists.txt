@@ -30,10 +30,15 @@ stand_in(pthread 0 pthread_create pthread_key_create pthread_mutex_trylock pthre
          pthread_sigmask sem_init sem_post sem_wait)
 target_link_libraries(gpurota_shim PRIVATE c gcc)
 
-if(CMAKE_CXX_FLAGS_RELWITHDEBINFO MATCHES "-fsanitize=thread")
-  # The sanitizer calls dlsym before it can be called itself, so all that dlsym runs is left out.
-  set_source_files_properties(binding.cc entry_points.cc loader.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
-  target_link_libraries(gpurota_shim PRIVATE tsan)
+if(GPUROTA_SANITIZE)
+  target_compile_options(gpurota_shim PRIVATE -U_GLIBCXX_ASSERTIONS -fno-sanitize=vptr)
+  # A sanitizer calls dlsym before it can be called itself, so all that dlsym runs is left out.
+  set_source_files_properties(binding.cc entry_points.cc loader.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+  if(GPUROTA_SANITIZE STREQUAL "thread")
+    target_link_libraries(gpurota_shim PRIVATE tsan)
+  else()
+    target_link_libraries(gpurota_shim PRIVATE asan ubsan)
+  endif()
 endif()
 
 add_custom_command(

@@ -154,10 +154,9 @@ template <class... Each>
 }
 
 /// Apart from gpurota_enter, so that a launch does not pay for its frame.
-[[gnu::noinline, gnu::cold]] int enter_slowly(Word r0, Word r1, Word r2, Word r3, Word r4, Word r5,
-                                              Binding* binding, const Frame* frame, double f0, double f1,
-                                              double f2, double f3, double f4, double f5, double f6,
-                                              double f7) {
+[[gnu::noinline, gnu::cold, gnu::no_sanitize_address]] int enter_slowly(
+    Word r0, Word r1, Word r2, Word r3, Word r4, Word r5, Binding* binding, const Frame* frame, double f0,
+    double f1, double f2, double f3, double f4, double f5, double f6, double f7) {
   const Word* s = frame->arguments;
   return forward(*binding, frame->return_address,
                  {{r0, r1, r2, r3, r4, r5, s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]},
@@ -173,9 +172,11 @@ int invoke(void* function, const Arguments& arguments) {
 }
 
 /// Passes on every argument register and eight words of the stack, whether or not the function takes them.
-extern "C" int gpurota_enter(Word r0, Word r1, Word r2, Word r3, Word r4, Word r5, Binding* binding,
-                             const Frame* frame, double f0, double f1, double f2, double f3, double f4,
-                             double f5, double f6, double f7) {
+/// Those that it does not take are its caller's own, which AddressSanitizer would object to.
+extern "C" [[gnu::no_sanitize_address]] int gpurota_enter(Word r0, Word r1, Word r2, Word r3, Word r4,
+                                                          Word r5, Binding* binding, const Frame* frame,
+                                                          double f0, double f1, double f2, double f3,
+                                                          double f4, double f5, double f6, double f7) {
   Thread* thread = pass_freely(*binding);
   if (thread == nullptr) [[unlikely]] {
     return enter_slowly(r0, r1, r2, r3, r4, r5, binding, frame, f0, f1, f2, f3, f4, f5, f6, f7);

@@ -2,7 +2,8 @@
 # declaration, or it would replace nothing. docs/proof.md says which code is real.
 gpurota_sources(sources *.cc stand_ins/*.cc world/*.cc EXCEPT main.cc simulation_test.cc)
 add_library(gpurota_simulation OBJECT ${sources})
-target_compile_options(gpurota_simulation PRIVATE -O1 -Wmissing-declarations)
+gpurota_optimise(gpurota_simulation -O1)
+target_compile_options(gpurota_simulation PRIVATE -Wmissing-declarations)
 target_link_options(gpurota_simulation INTERFACE LINKER:--allow-multiple-definition)
 
 # What the daemons' own programs have, and no library.
