@@ -153,7 +153,7 @@ def test_an_image_that_criu_cannot_restore_can_be_dropped_for_the_one_before(mak
     refuses = 'case "$1 $GPUROTA_RESTORE_IMAGE" in "restore "*/images/2) exit 1 ;; esac'
     cluster.start(agent=["--criu", wrap_criu(cluster, refuses)])
     cluster.require("store")
-    job = running_burn(cluster, steps=STEPS)
+    job = running_burn(cluster, steps=STEPS, step_ms=40)
     cluster.gpurota("checkpoint", job)
     assert "only a stored job" in cluster.gpurota("images", "drop", job, 1, expect=2).stderr
     cluster.wait_for_progress(job, 5)

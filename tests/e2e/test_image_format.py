@@ -77,7 +77,7 @@ def test_every_kind_of_memory_survives_and_frozen_pages_are_written_once(cluster
 @pytest.mark.parametrize("disk", [full_disk, failing_disk])
 def test_a_dump_that_the_disk_fails_leaves_the_job_parked_and_resumable(cluster, disk):
     cluster.require("store")
-    job = running_burn(cluster, steps=300)
+    job = running_burn(cluster, steps=300, step_ms=40)
     images = images_of(cluster, job)
     with disk(images, cluster.root / "scratch") as complaint:
         refusal = cluster.suspend(job, "stored", expect=2).stderr

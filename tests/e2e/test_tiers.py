@@ -377,7 +377,7 @@ def test_an_image_that_cannot_be_read_is_not_copied_for_ever_and_can_be_dropped(
 
 def test_a_job_on_no_host_can_drop_its_newest_image(two_hosts):
     cluster = two_hosts
-    job = running_burn(cluster, steps=STEPS)
+    job = running_burn(cluster, steps=STEPS, step_ms=40)
     cluster.gpurota("checkpoint", job)
     wait_until_shared(cluster, job)
     cluster.wait_for_progress(job, 5)

@@ -117,10 +117,8 @@ def kill_agent_when(cluster, host, condition):
 @contextmanager
 def holding_up_readers(path):
     """By a lease, for as long as the kernel allows: 45 s. Gives a function that says if one waits."""
-    before = signal.signal(signal.SIGIO, signal.SIG_IGN)
-    try:
-        with path.open("rb") as file:
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-            yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
-    finally:
-        signal.signal(signal.SIGIO, before)
+    with path.open("rb") as file:
+        # The kernel tells of a reader with SIGIO, which would end this process. This one is ignored.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
