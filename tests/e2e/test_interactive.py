@@ -214,7 +214,9 @@ def test_a_stored_shell_keeps_its_client_and_its_own_tmux_and_waits_for_resume(c
     assert cluster.show(job)["held"]
     cluster.resume(job)
     another.expect("[inner]")
-    assert another.python("x + 2, t.check(), os.get_terminal_size().columns") == "43 intact 140"
+    assert another.python("x + 2, t.check()") == "43 intact"
+    # The inner tmux passes the new size on in its own time.
+    wait_until(lambda: another.python("os.get_terminal_size().columns") == "140", "the new width")
     assert cluster.show(job)["restart_count"] == 0
 
 
