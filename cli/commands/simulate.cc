@@ -71,7 +71,7 @@ void print_summary(const Scenario& scenario, const Score& score, std::string_vie
   table.add(
       {"delivered of owed",
        fmt::format("{} (worst account {}{})", ratio_text(score.delivered), ratio_text(score.worst_account),
-                   score.worst_week ? ", worst week " + ratio_text(*score.worst_week) : "")});
+                   score.worst_week ? ", worst week " + ratio_text(score.worst_week) : "")});
   table.add({"occupancy", ratio_text(score.occupancy)});
   table.add({"goodput", ratio_text(score.goodput)});
   for (const auto& [name, waits] :
