@@ -168,6 +168,7 @@ Result<AdmittedGroups> admit_groups(const State& state, const proto::User& calle
     if (const auto added = add_group(state, caller, group, all); !added)
       return added.error().within("group " + in_quotes(group.name()));
   }
+  TRY(check_room(state, all.jobs.size()));
   TRY(describe_whole(all.jobs));
   TRY(check_joint_fit(state, all.jobs));
   return all;

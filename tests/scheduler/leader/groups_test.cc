@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "proto/names.h"
+#include "scheduler/leader/admission/group_admission.h"
 #include "scheduler/leader/connections/access.h"
 #include "scheduler/leader/planning/spares.h"
 #include "tests/scheduler/leader/domains.h"
@@ -149,6 +150,17 @@ TEST(Groups, WhatCouldNeverRunIsRefusedAndLeavesNothing) {
   mixed.mutable_submit_groups()->mutable_groups(1)->mutable_spec()->set_min_runtime_s(0);
   EXPECT_TRUE(contains(refusal(mixed), "must be those of group 'a'"));
   EXPECT_EQ(cluster.submit(job_of(1)), 1);
+}
+
+TEST(Groups, TheQueueMustHaveRoomForTheWholeAndEveryReplica) {
+  TestCluster cluster(1, 4);
+  State& state = cluster.service->state(cluster.now);
+  while (state.jobs.size() < 250000 - 3) state.jobs.try_emplace(state.jobs.end(), ++state.last_job_id);
+  const auto admit = [&](int replicas) {
+    return admit_groups(state, user(1), file_of({{"a", replicas}}).submit_groups());
+  };
+  EXPECT_TRUE(admit(2));
+  EXPECT_TRUE(contains(test::error_of(admit(3)), "the queue is full"));
 }
 
 TEST(Groups, ARepeatedRequestMakesOneJobAndAPlainJobCannotJoinIt) {
