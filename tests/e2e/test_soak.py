@@ -31,7 +31,8 @@ def rig(programs):
 def test_a_very_short_soak_passes(rig):
     run = Run(rig, seed=1)
     run.go(suspensions=20)
-    assert not run.problems
+    if run.problems:
+        pytest.fail("\n".join([*run.problems, f"the logs are in {rig.keep()}"]), pytrace=False)
     assert any(section == "kills" for section, _ in run.counts())
 
 

@@ -11,6 +11,8 @@ from soak import bpf
 from soak.faults import command_line, is_part
 from soak.rig import DAEMONS, HOSTS, members
 
+EPOLL = "anon_inode:[eventpoll]"
+
 
 def start_time(pid):
     stat = "".join(read_proc(pid, "stat"))
@@ -20,6 +22,13 @@ def start_time(pid):
 def programs_held(pid):
     text = "".join(word for name in descriptors(pid) for word in read_proc(pid, f"fdinfo/{name}"))
     return {int(number) for number in re.findall(r"^prog_id:\s+(\d+)", text, re.MULTILINE)}
+
+
+def has_twin_epolls(pid, held):
+    """An agent holds a duplicate of its BPF ring's, except for a moment after CUDA starts anywhere."""
+    infos = ["".join(read_proc(pid, f"fdinfo/{name}")) for name, kind in held.items() if kind == EPOLL]
+    # One that cannot be read has been closed since it was listed.
+    return "" in infos or len(set(infos)) < len(infos)
 
 
 class Leftovers:
@@ -48,9 +57,11 @@ class Leftovers:
         return {pid for pid in helpers if mark in read_proc(pid, "environ") and start_time(pid) >= since}
 
     def _held(self, daemon):
-        held = Counter(descriptors(self.rig.pid(daemon)).values())
-        helpers = len(self._idle_helpers(daemon))
-        held.subtract({"socket": helpers, "anon_inode:[pidfd]": helpers})
+        pid = self.rig.pid(daemon)
+        listed = descriptors(pid)
+        twins, helpers = has_twin_epolls(pid, listed), len(self._idle_helpers(daemon))
+        held = Counter(listed.values())
+        held.subtract({"socket": helpers, "anon_inode:[pidfd]": helpers, EPOLL: twins})
         return held
 
     def _processes(self):

@@ -94,8 +94,14 @@ class Run:
             self.leftovers.note_filters()
             return self.workload.tend(submitting=False) and not self.workload.unfinished()
 
-        wait_until(lambda: people.open_hosts(self.rig), "every host to be ready")
-        wait_until(finished, lambda: f"the end of\n{self.rig.gpurota('queue').stdout}", 2 * PATIENCE)
+        def told(*command):
+            return self.rig.gpurota(*command).stdout
+
+        def unfinished():
+            return "".join(told("why", job.id) for job in self.workload.unfinished())
+
+        wait_until(lambda: people.open_hosts(self.rig), lambda: f"every host to be ready:\n{told('hosts')}")
+        wait_until(finished, lambda: f"the end of\n{told('queue')}{unfinished()}{told('hosts')}", 2 * PATIENCE)
 
     def _find_leftovers(self):
         # An agent notices that an idle driver helper has died when it next needs one.
