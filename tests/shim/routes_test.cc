@@ -108,33 +108,6 @@ TEST(Routes, GetProcAddressIsGatedHoweverItWasFound) {
   EXPECT_EQ(ask(first, ""), nullptr);
 }
 
-TEST(Routes, EveryQueryOfCudartReachesTheVariantThatTheDriverChose) {
-  const char* named = std::getenv("GPUROTA_CUDART_QUERIES");
-  const auto table =
-      read_file(named != nullptr ? named : GPUROTA_SOURCE_DIR "/../shared/cudart13-queries.tsv");
-  if (!table) GTEST_SKIP() << "no record of cudart's queries: " << table.error().message;
-  AS_JOB();
-  std::map<std::string, void*> gated;
-  for (const std::string_view line : split(*table, "\n")) {
-    if (line.starts_with("#")) continue;
-    const auto fields = split(line, "\t");
-    ASSERT_EQ(fields.size(), 4) << line;
-    const std::string name(fields[0]);
-    const int version = parse_number<int>(fields[1]).value();
-    const uint64_t flags = parse_number<uint64_t>(fields[2]).value();
-    void* function = ask(symbol("cuGetProcAddress_v2"), name, version, flags);
-    const Kind kind = shim::kind_of(name);
-    EXPECT_NE(kind, Kind::kUnknown) << name;
-    EXPECT_EQ(function == driver().queries.back().answer, kind == Kind::kNone) << name;
-    if (kind != Kind::kNone && fields[3] != "-") {
-      EXPECT_NE(linked(std::string(fields[3])), nullptr) << fields[3] << " is not exported";
-    }
-    if (waits_at_gate(kind)) gated[query_label(name, version, flags)] = function;
-  }
-  EXPECT_GT(gated.size(), 100);
-  expect_gated(gated);
-}
-
 TEST(Routes, NvidiasCudartGetsGatedFunctionsOfTheRightVariant) {
   REQUIRE_OR_SKIP(path_exists(GPUROTA_CUDART), "libcudart is not installed; scripts/build --full fetches it");
   AS_JOB();
@@ -150,9 +123,12 @@ TEST(Routes, NvidiasCudartGetsGatedFunctionsOfTheRightVariant) {
     Dl_info place;
     const bool is_in_its_table = dladdr(query.destination, &place) != 0;
     const Kind kind = shim::kind_of(split(query.label, " ")[0]);
-    if (is_in_its_table && kind == Kind::kSubmit) gated[query.label] = *query.destination;
+    EXPECT_NE(kind, Kind::kUnknown) << query.label;
+    if (!is_in_its_table) continue;
+    EXPECT_EQ(*query.destination == query.answer, kind == Kind::kNone) << query.label;
+    if (waits_at_gate(kind)) gated[query.label] = *query.destination;
   }
-  EXPECT_GT(gated.size(), 50);
+  EXPECT_GT(gated.size(), 100);
   driver().arrivals.clear();
   expect_gated(gated);
 }
