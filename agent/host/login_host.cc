@@ -11,20 +11,26 @@ namespace gpurota::agent {
 namespace {
 
 /// A card whose kernel module has not loaded has no device file, but is on the bus all the same.
-bool has_nvidia_card() {
-  const std::string bus = "/sys/bus/pci/devices/";
+bool has_nvidia_card(const std::string& bus) {
   const auto devices = list_directory(bus).value_or(std::vector<std::string>());
   return std::any_of(devices.begin(), devices.end(), [&](const std::string& device) {
-    return read_file(bus + device + "/vendor").value_or("").starts_with("0x10de") &&
-           read_file(bus + device + "/class").value_or("").starts_with("0x03");
+    return read_file(bus + "/" + device + "/vendor").value_or("").starts_with("0x10de") &&
+           read_file(bus + "/" + device + "/class").value_or("").starts_with("0x03");
   });
 }
 
 }  // namespace
 
+bool has_gpu_hardware(const std::string& devices, const std::optional<std::string>& bus) {
+  return path_exists(devices + "/nvidia0") || (bus && has_nvidia_card(*bus));
+}
+
 bool is_login_host(const Host& host) {
   const std::string& devices = host.config.device_directory;
-  return host.gpus.empty() && !path_exists(devices + "/nvidia0") && (devices != "/dev" || !has_nvidia_card());
+  // Simulated GPUs have a directory of their own, and are on no bus.
+  std::optional<std::string> bus;
+  if (devices == "/dev") bus = "/sys/bus/pci/devices";
+  return host.gpus.empty() && !has_gpu_hardware(devices, bus);
 }
 
 }  // namespace gpurota::agent

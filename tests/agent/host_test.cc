@@ -1,5 +1,8 @@
 #include "agent/host/host.h"
 
+#include <sys/stat.h>
+
+#include "agent/host/login_host.h"
 #include "agent/steps/job_environment.h"
 #include "base/process.h"
 #include "tests/support/testing.h"
@@ -15,6 +18,30 @@ TEST(GpuType, IsTheWordThatPeopleUse) {
                                                                {"NVIDIA GeForce RTX 4090", "rtx4090"},
                                                                {"NVIDIA RTX A6000", "a6000"}};
   for (const auto& [model, type] : cases) EXPECT_EQ(agent::gpu_type_of(model), type);
+}
+
+TEST(GpuHardware, IsFoundOnTheBusThoughNoKernelModuleHasMadeItsFile) {
+  const TempDirectory devices = scratch();
+  const TempDirectory bus = scratch();
+  const auto plug_in = [&](const char* address, const char* vendor, const char* device_class) {
+    const std::string device = bus.path() + "/" + address;
+    ASSERT_EQ(::mkdir(device.c_str(), 0700), 0);
+    must(replace_file(device + "/vendor", vendor));
+    must(replace_file(device + "/class", device_class));
+  };
+  plug_in("0000:02:00.0", "0x1a03\n", "0x030000\n");
+  plug_in("0000:05:00.0", "0x10de\n", "0x068000\n");
+  EXPECT_FALSE(agent::has_gpu_hardware(devices.path(), bus.path()))
+      << "another maker's display, and a bridge";
+  plug_in("0000:18:00.0", "0x10de\n", "0x030200\n");
+  EXPECT_TRUE(agent::has_gpu_hardware(devices.path(), bus.path()));
+}
+
+TEST(GpuHardware, IsFoundByItsFileWhereThereIsNoBus) {
+  const TempDirectory devices = scratch();
+  EXPECT_FALSE(agent::has_gpu_hardware(devices.path(), std::nullopt));
+  must(replace_file(devices.path() + "/nvidia0", ""));
+  EXPECT_TRUE(agent::has_gpu_hardware(devices.path(), std::nullopt));
 }
 
 TEST(JobEnvironment, KeepsTheSubmittersPreloadsButNotAnotherJobsShim) {
