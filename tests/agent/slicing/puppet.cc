@@ -27,7 +27,6 @@ CUdevice device = 0;
 CUmemoryPool pool = nullptr;
 /// What was allocated last is freed first.
 std::vector<CUdeviceptr> addresses;
-CUmemGenericAllocationHandle handle = 0;
 std::string argument;
 
 uint64_t number() { return parse_number<uint64_t>(argument).value_or(0); }
@@ -113,6 +112,7 @@ int allocate_from_own_pool() {
 int allocate_mapped() {
   const CUmemAllocationProp properties{.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                        .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+  CUmemGenericAllocationHandle handle = 0;
   if (const int result = cu.cuMemCreate(&handle, size(), &properties, 0)) return result;
   allocate([](auto* address) { return cu.cuMemAddressReserve(address, size(), 0, 0, 0); });
   cu.cuMemMap(addresses.back(), size(), 0, handle, 0);

@@ -57,11 +57,10 @@ class Rules : public ::testing::Test {
  private:
   void step() {
     for (auto& [job, model] : jobs_) {
-      const Phase phase = turns_.find(job)->phase;
-      if (phase == Phase::kOpen && model.wants(now_)) model.done_at = now_ + model.overrun;
-      const bool open = phase == Phase::kOpen;
-      turns_.observe(now_, job,
-                     {!open && model.wants(now_), open && model.wants(now_), now_ >= model.done_at});
+      const bool open = turns_.find(job)->phase == Phase::kOpen;
+      const bool wants = model.wants(now_);
+      if (open && wants) model.done_at = now_ + model.overrun;
+      turns_.observe(now_, job, {!open && wants, open && wants, now_ >= model.done_at});
     }
     turns_.decide(now_);
     std::set<std::string> taken;
