@@ -1,11 +1,13 @@
 """A stored job has no process, and comes back whole."""
 
+import socket
 import sys
 from pathlib import Path
 
 import pytest
 from harness.judge import PROTECTED, assert_intact, displace, endings, occupy, running_burn
-from harness.support import USER, require_root
+from harness.programs import steps_in
+from harness.support import PATIENCE, USER, require_root
 
 JOBS = Path(__file__).parent / "jobs"
 
@@ -19,19 +21,25 @@ def two_gpus(make_cluster):
 
 def test_twenty_stores_and_moves_of_a_job_with_threads_and_forked_children(two_gpus):
     cluster = two_gpus
-    job = running_burn(
-        cluster, *PROTECTED, steps=800, step_ms=20, more=["--threads", 4, "--fork-children", 2]
-    )
     occupant = occupy(cluster)
+    job = running_burn(
+        cluster, *PROTECTED, steps=1200, step_ms=20, more=["--threads", 4, "--fork-children", 2]
+    )
+    # The job runs on while it is asked about, and its steps must last for twenty stints.
+    log = Path(cluster.show(job)["output"])
     for _ in range(20):
         assert len(cluster.job_processes(job)) >= 3
         cluster.suspend(job, "stored")
         assert cluster.state(job) == "stored"
         assert not cluster.job_processes(job)
         occupant = displace(cluster, occupant)
+        # Each thread may have a step to print that was done before the store.
+        goal = len(steps_in(log.read_text())) + 5
         cluster.resume(job)
-        cluster.wait_for_progress(job, 2)
-    assert_intact(cluster, job, steps=800)
+        cluster.wait_for(
+            job, lambda view, goal=goal: view["state"] == "running" and len(steps_in(log.read_text())) >= goal
+        )
+    assert_intact(cluster, job, steps=1200)
 
     assert endings(cluster.show(job)) == ["store"] * 20 + ["exit"]
     used = [work.gpu for work in cluster.record().work(job=job)]
@@ -41,8 +49,8 @@ def test_twenty_stores_and_moves_of_a_job_with_threads_and_forked_children(two_g
 
 def test_the_first_move_is_made_from_an_image_and_later_ones_are_not(two_gpus):
     cluster = two_gpus
-    job = running_burn(cluster, *PROTECTED, steps=600)
     occupant = occupy(cluster)
+    job = running_burn(cluster, *PROTECTED, steps=600)
     images = cluster.dir / f"host0/jobs/{job}/images"
     for _ in range(2):
         cluster.suspend(job)
@@ -56,8 +64,8 @@ def test_the_first_move_is_made_from_an_image_and_later_ones_are_not(two_gpus):
 def test_a_driver_that_wants_all_of_the_hosts_gpus_paired_gets_them(make_cluster):
     cluster = make_cluster(gpus=2, simgpu=["--gpu-pairs", "all"])
     cluster.require("store", "move")
-    job = running_burn(cluster, *PROTECTED, steps=400)
     occupant = occupy(cluster)
+    job = running_burn(cluster, *PROTECTED, steps=400)
     cluster.suspend(job)
     displace(cluster, occupant)
     cluster.resume(job)
@@ -67,8 +75,8 @@ def test_a_driver_that_wants_all_of_the_hosts_gpus_paired_gets_them(make_cluster
 
 def test_a_first_move_that_ruins_the_process_loses_nothing(two_gpus):
     cluster = two_gpus
-    job = running_burn(cluster, *PROTECTED, steps=400)
     occupant = occupy(cluster)
+    job = running_burn(cluster, *PROTECTED, steps=400)
     cluster.suspend(job)
     occupant = displace(cluster, occupant)
     for gpu in (0, 1):
@@ -92,8 +100,8 @@ def test_driver_570_is_known_beforehand_not_to_park_behind_the_filter(make_clust
 @pytest.mark.parametrize("lack", ["device-filter", "store"])
 def test_a_job_that_cannot_safely_move_waits_for_its_own_gpu(make_cluster, lack):
     cluster = make_cluster(gpus=2, agent=["--without", lack])
-    job = running_burn(cluster, *PROTECTED, steps=400)
     occupant = occupy(cluster)
+    job = running_burn(cluster, *PROTECTED, steps=400)
     cluster.suspend(job)
     occupant = displace(cluster, occupant)
     cluster.resume(job)
@@ -107,8 +115,8 @@ def test_a_job_that_cannot_safely_move_waits_for_its_own_gpu(make_cluster, lack)
 def test_a_job_on_two_gpus_moves_by_one(make_cluster):
     cluster = make_cluster(gpus=3)
     cluster.require("store", "move")
-    job = running_burn(cluster, "-G", 2, *PROTECTED, steps=400, more=["--device", "all"])
     occupant = occupy(cluster)
+    job = running_burn(cluster, "-G", 2, *PROTECTED, steps=400, more=["--device", "all"])
     cluster.suspend(job, "stored")
     displace(cluster, occupant)
     cluster.resume(job)
@@ -259,21 +267,39 @@ def test_programs_written_by_others_come_through_bit_for_bit(two_gpus, heavy_pyt
 
 OBSTACLES = {
     "io_uring": "import ctypes as c; assert c.CDLL(None).syscall(425, 1, c.create_string_buffer(256)) >= 0",
-    "Unix connection": "s = socket.socket(socket.AF_UNIX); s.connect(os.environ['GPUROTA_SOCKET'])",
     "deleted file": "os.mkdir('d'); f = open('d/f', 'w'); os.unlink('d/f')",
     "has a socket at": "os.mkdir('d'); s = socket.socket(socket.AF_UNIX); s.bind(os.path.abspath('d/s'))",
 }
 
 
-@pytest.mark.parametrize("obstacle", OBSTACLES)
-def test_what_stops_a_store_is_shown_beforehand(cluster, obstacle):
+def submit_python(cluster, statements):
     cluster.require("store")
-    program = f"import os, socket, time; {OBSTACLES[obstacle]}; time.sleep(3600)"
-    job = cluster.submit("--", sys.executable, "-c", program, user=USER)
+    program = f"import os, socket, time; {statements}; time.sleep(3600)"
+    return cluster.submit("--", sys.executable, "-c", program, user=USER)
+
+
+def assert_stops_a_store(cluster, job, obstacle):
     cluster.wait_for(job, lambda view: obstacle in str(view["obstacles"]))
     refusal = cluster.suspend(job, "stored", expect=2).stderr
     assert obstacle in refusal
     assert "stays parked on host0" in refusal
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_what_stops_a_store_is_shown_beforehand(cluster, obstacle):
+    assert_stops_a_store(cluster, submit_python(cluster, OBSTACLES[obstacle]), obstacle)
+
+
+def test_a_unix_connection_to_the_outside_is_shown_beforehand(cluster):
+    path = cluster.work / "outside"
+    with socket.socket(socket.AF_UNIX) as outside:
+        outside.settimeout(PATIENCE)
+        outside.bind(str(path))
+        path.chmod(0o777)
+        outside.listen()
+        job = submit_python(cluster, "s = socket.socket(socket.AF_UNIX); s.connect('outside')")
+        with outside.accept()[0]:
+            assert_stops_a_store(cluster, job, "Unix connection")
 
 
 def test_a_nested_pid_namespace_is_shown_beforehand(cluster):
