@@ -1,13 +1,10 @@
 """Job files, replicas and retries."""
 
-import os
-from pathlib import Path
-
 from harness.judge import endings
 from harness.replicas import FourAndASpare
-from harness.support import wait_until
+from harness.support import ROOT, wait_until
 
-EXAMPLE = Path(__file__).resolve().parents[2] / "examples/job-files/serve.toml"
+EXAMPLE = ROOT / "examples/job-files/serve.toml"
 
 SERVERS = """
 [groups.prefill]
@@ -51,8 +48,6 @@ def test_a_file_runs_as_one_job_whose_replicas_can_be_named(make_cluster):
 
 def test_the_example_runs_and_is_cancelled_as_one(make_cluster):
     cluster = make_cluster(hosts=2, gpus=2)
-    programs = Path(cluster.programs.burn_command(steps=1)[0]).parent
-    cluster.environment["PATH"] = f"{programs}:{os.environ['PATH']}"
     (cluster.root / "serve.toml").write_text(EXAMPLE.read_text())
     job = cluster.submit("-f", cluster.root / "serve.toml")
     cluster.wait_for_progress(f"{job}.decode.1")
