@@ -64,7 +64,7 @@ def write_token(path, text=TOKEN, mode=0o600):
 def hang_up(cluster):
     before = len(cluster.daemon_log("leader"))
     os.kill(cluster.pid("leader"), signal.SIGHUP)
-    wait_until(lambda: "read again" in cluster.daemon_log("leader")[before:], "the outcome of SIGHUP")
+    cluster.wait_for_line("leader", "read again", after=before)
 
 
 def test_the_routes_give_what_the_commands_give(cluster):

@@ -4,7 +4,7 @@ import json
 import signal
 
 import pytest
-from harness.support import USER, is_alive, ordinary_user, require_root, wait_until
+from harness.support import USER, is_alive, ordinary_user, require_root
 
 DAEMONS = ["leader", "host0", "host0/dev"]
 
@@ -93,7 +93,7 @@ def test_up_without_detach_stays_until_the_cluster_is_ended(make_cluster, ending
         up.send_signal(signal.SIGINT)
     cluster.finish(up)
     assert not is_alive(leader)
-    wait_until(lambda: not cluster.processes(), "every process to end")
+    cluster.wait_until_deserted()
 
 
 def test_two_ups_at_once_make_one_cluster(make_cluster):

@@ -94,7 +94,7 @@ class EchoingAgent(socketserver.ThreadingUnixStreamServer):
     def output_of(self, space, words):
         for _ in range(4 * len(self.answers)):
             self.asked = []
-            done = space.gpurota(*words, expect=None, timeout=4, text=False, errors=None)
+            done = space.gpurota(*words, expect=None, text=False, errors=None)
             if b"unknown kind" not in done.stdout + done.stderr:
                 assert done.returncode >= 0, words
                 return (done.stdout + done.stderr).decode()

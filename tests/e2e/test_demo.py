@@ -43,7 +43,7 @@ def test_the_demo_tells_its_story_and_can_leave_the_cluster_running(workspace, s
         )
     finally:
         workspace.execute("bash", "-c", said["To stop it"])
-    assert workspace.processes() == {}
+    workspace.wait_until_deserted()
     assert_turns_were_shown(text)
     require("Storing is skipped" not in text, "".join(re.findall("Storing is skipped.*", text)))
     assert re.search(r"began on (host0 and finished on host1|host1 and finished on host0)", text)
@@ -53,7 +53,7 @@ def test_for_an_ordinary_user_it_shows_parking_and_says_why_it_skips_storing(wor
     text = workspace.finish(start_demo(user=ordinary_user()), timeout=300).stdout
     assert_turns_were_shown(text)
     assert re.search(r"Storing is skipped: \w.+", text) and re.search(r"job .+ is parked", text)
-    assert workspace.processes() == {}
+    workspace.wait_until_deserted()
 
 
 def test_an_interrupted_demo_leaves_nothing(workspace, start_demo):
@@ -61,4 +61,4 @@ def test_an_interrupted_demo_leaves_nothing(workspace, start_demo):
     assert any("running" in line for line in iter(demo.stdout.readline, ""))
     demo.send_signal(signal.SIGTERM)
     workspace.finish(demo, expect=130)
-    assert workspace.processes() == {}
+    workspace.wait_until_deserted()

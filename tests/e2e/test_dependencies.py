@@ -8,6 +8,7 @@ import signal
 import socket
 import sys
 import threading
+from glob import glob
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -326,7 +327,8 @@ def test_a_checkpoint_that_is_stuck_on_a_file_server_does_not_hold_up_a_cancel(s
     job = cluster.submit(*command, 3600, options=["--grace", "1s", "-o", cluster.work / "log"])
 
     def waits_in(function, pids):
-        threads = (thread.name for pid in pids for thread in Path(f"/proc/{pid}/task").glob("*"))
+        # Unlike Path.glob, this passes over a process that ends meanwhile.
+        threads = (Path(thread).name for pid in pids for thread in glob(f"/proc/{pid}/task/*"))
         return any(function in "".join(read_proc(thread, "wchan")) for thread in threads)
 
     wait_until(lambda: waits_in("nanosleep", cluster.job_processes(job)), "the job to sleep")

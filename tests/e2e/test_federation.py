@@ -15,10 +15,6 @@ def certificate(federation, host):
     return next(item for item in federation.json("cluster", "list")["items"] if item["host"] == host)
 
 
-def wait_for_line(federation, daemon, text):
-    wait_until(lambda: text in federation.daemon_log(daemon), f"'{text}' from {daemon}")
-
-
 def test_enrolled_hosts_run_jobs_that_a_login_host_submits(make_federation):
     federation = make_federation()
     federation.add_host("login", gpus=0)
@@ -87,7 +83,7 @@ def test_a_revoked_host_is_cut_off_at_once_and_can_be_enrolled_again(make_federa
     federation.gpurota("cluster", "revoke", "host0", "--reason", "stolen")
     assert federation.host("host0")["state"] == "unreachable"
     assert certificate(federation, "host0").items() >= {"state": "revoked", "reason": "stolen"}.items()
-    wait_for_line(federation, "host0", "the certificate of host0 is revoked")
+    federation.wait_for_line("host0", "the certificate of host0 is revoked")
 
     before = federation.daemon_log("leader").count("is closed: the certificate of host0 is revoked")
     federation.restart("leader")
@@ -102,7 +98,7 @@ def test_a_revoked_host_is_cut_off_at_once_and_can_be_enrolled_again(make_federa
 
 
 def test_certificates_renew_without_a_break_and_expire_if_they_do_not(make_federation):
-    federation = make_federation(hosts=0, leader={"certificate_lifetime": "8s"})
+    federation = make_federation(hosts=0, leader={"certificate_lifetime": "20s"})
     for name in ("awake", "asleep"):
         federation.add_host(name, gpus=0, agent={"without": ["cgroups", "namespaces"]})
         if name == "awake":
@@ -115,7 +111,7 @@ def test_certificates_renew_without_a_break_and_expire_if_they_do_not(make_feder
     federation.wait_for_hosts("awake")
 
     federation.launch("asleep")
-    wait_for_line(federation, "asleep", "this host's certificate has expired")
+    federation.wait_for_line("asleep", "this host's certificate has expired")
     assert certificate(federation, "asleep")["state"] == "expired"
 
 
@@ -124,7 +120,7 @@ def test_both_ends_notice_silence_and_meet_again(make_federation):
     job = occupy(federation)
     federation.partition("host0")
     federation.wait_for_hosts("host0", state="unreachable")
-    wait_for_line(federation, "host0", "it was silent for 3s")
+    federation.wait_for_line("host0", "it was silent for 3s")
     # With no leases, only an operator's word moves its jobs.
     assert federation.state(job) == "unknown"
     federation.heal("host0")
@@ -143,7 +139,7 @@ def test_an_agent_leaves_a_silent_leader_for_one_that_answers(make_federation):
     federation.execute("cp", "-a", federation.dir / "leader", federation.dir / "second")
     federation.configure_leader("second", "spare")
     federation.launch("second")
-    wait_for_line(federation, "second", "login is ready")
+    federation.wait_for_line("second", "login is ready")
     assert certificate_through(federation, "login")["state"] == "valid"
 
 

@@ -1,14 +1,8 @@
 """Goodput of real jobs, and the time that a fence gives back."""
 
-import json
-
 import pytest
 from harness.judge import PROTECTED
 from test_drains import lasting_burn, let_finish, power_off
-
-
-def read(cluster, *command):
-    return json.loads(cluster.gpurota(*command, "--json").stdout)
 
 
 def test_the_work_that_a_fence_loses_is_done_again_and_not_charged(make_cluster):
@@ -22,7 +16,7 @@ def test_the_work_that_a_fence_loses_is_done_again_and_not_charged(make_cluster)
     let_finish(cluster)
     cluster.wait(job)
 
-    (ended,) = read(cluster, "history")["items"]
+    (ended,) = cluster.json("history")["items"]
     lost, kept = ended["stints"]
     parts = ended["goodput"]["gpu_seconds"]
     assert (lost["hardware_fault"], kept["hardware_fault"]) == (True, False)
@@ -33,7 +27,7 @@ def test_the_work_that_a_fence_loses_is_done_again_and_not_charged(make_cluster)
     assert ended["charged_gpu_seconds"] == pytest.approx(kept["held_s"], abs=0.01)
     assert "is not charged" in cluster.gpurota("show", job).stdout
 
-    whole = read(cluster, "goodput", "--since", "1h")
+    whole = cluster.json("goodput", "--since", "1h")
     assert whole["gpu_seconds"] == pytest.approx(parts, abs=0.01)
     assert (whole["interruptions"], whole["repairs_by_person"]) == (1, 0)
     assert "work done again" in cluster.gpurota("goodput").stdout

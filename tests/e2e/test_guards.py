@@ -276,7 +276,7 @@ def test_the_job_map_is_written_through_no_link_of_a_users(make_cluster):
     elsewhere.mkdir()
     cluster.execute("ln", "-s", elsewhere, link, user=USER)
     cluster.start(agent=[f"--job-map-dir={link}/map"])
-    assert "the job map is out of date" in cluster.daemon_log("host0")
+    cluster.wait_for_line("host0", "the job map is out of date")
     assert not list(elsewhere.iterdir())
     os.lchown(link, 0, 0)
     wait_until((elsewhere / "map/0").exists, "the job map")

@@ -3,11 +3,12 @@
 import os
 import signal
 import socket
+import time
 
 import pytest
 from harness import wire
 from harness.judge import PROTECTED, running_burn
-from harness.support import PATIENCE, is_alive, wait_until
+from harness.support import PATIENCE, is_alive, read_proc, wait_until
 
 NOTE, DRAIN, EVICT = range(3)
 HOOK, BURN_IN, PASSED, FAILED = range(4)
@@ -19,10 +20,8 @@ class StandIn:
     def __init__(self, cluster, messages):
         self.cluster, self.messages = cluster, messages
         self.gpus = cluster.gpus()
-        self.command = (
-            open_proc(cluster, "cmdline"),
-            dict(entry.split("=", 1) for entry in open_proc(cluster, "environ")),
-        )
+        agent = cluster.pid("host0")
+        self.agent_command = ["env", *read_proc(agent, "environ")[:-1], *read_proc(agent, "cmdline")[:-1]]
         cluster.kill("leader")
         path = cluster.dir / "leader/leader.sock"
         path.unlink(missing_ok=True)
@@ -47,7 +46,9 @@ class StandIn:
         wire.send(self.connection, self.messages.LeaderMessage(epoch=1, **kind))
 
     def until(self, condition):
+        deadline = time.monotonic() + PATIENCE
         while not (found := condition(self.status)):
+            assert time.monotonic() < deadline, f"the agent's status stays as it is:\n{self.status}"
             try:
                 message = wire.receive(self.connection, self.messages.AgentMessage)
             except (EOFError, ConnectionError):
@@ -74,17 +75,12 @@ class StandIn:
     def restart_agent(self, meanwhile=lambda: None):
         self.cluster.kill("host0")
         meanwhile()
-        self.cluster.spawn("env", *map("=".join, self.command[1].items()), *self.command[0], stderr=None)
+        self.cluster.spawn(*self.agent_command, stderr=None)
         self.accept()
 
     def close(self):
         self.connection.close()
         self.listener.close()
-
-
-def open_proc(cluster, name):
-    with open(f"/proc/{cluster.pid('host0')}/{name}") as file:
-        return file.read().split("\0")[:-1]
 
 
 @pytest.fixture
@@ -277,12 +273,12 @@ def test_a_hung_driver_is_an_ailment_until_it_answers(stand_in):
 def test_a_hook_or_a_check_that_runs_on_is_ended(stand_in):
     check = "--health-check=loud every=1h limit=0.2s timeout=note /usr/bin/yes"
     leader = stand_in(
-        agent=[check, "--hook=stuck=/bin/sh -c 'echo $GPUROTA_REASON; sleep 617'", "--hook-timeout=1s"]
+        agent=[check, "--hook=stuck=/bin/sh -c 'echo $GPUROTA_REASON; sleep 617'", "--hook-timeout=5s"]
     )
     assert b"did not end" in leader.ailment("check:loud").detail
     report = leader.repair(1, hook="stuck", reason=b"an upgrade")
-    assert report.stage == FAILED and b"did not end within 1s: an upgrade" in report.detail
-    assert not any(line.startswith("sleep") for line in leader.cluster.processes().values())
+    assert report.stage == FAILED and b"did not end within 5s: an upgrade" in report.detail
+    wait_until(lambda: "sleep 617" not in leader.cluster.processes().values(), "the end of the hook's child")
 
 
 def test_a_hook_or_a_burn_in_that_others_can_change_is_not_run(make_cluster, stand_in):

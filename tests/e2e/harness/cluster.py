@@ -16,6 +16,11 @@ def has_started(view):
     return view["stints"] or view["state"] != "pending"
 
 
+def output_of(view):
+    path = Path(view["output"])
+    return path.read_text(errors="replace") if path.exists() else ""
+
+
 class Cluster(Workspace):
     """Commands run in `work`, against host0's agent. Each takes the options of `Workspace.execute`."""
 
@@ -72,6 +77,10 @@ class Cluster(Workspace):
 
     def daemon_log(self, daemon):
         return (self.dir / daemon / "log").read_text(errors="replace")
+
+    def wait_for_line(self, daemon, text, after=0):
+        """`after` is how many characters of the log to pass over."""
+        wait_until(lambda: text in self.daemon_log(daemon)[after:], f"{daemon} to log '{text}'")
 
     # Hosts and their GPUs.
 
@@ -148,11 +157,10 @@ class Cluster(Workspace):
         return wait_until(reached, lambda: f"{goals}: {self._describe(job)}", timeout)
 
     def log(self, job):
-        path = Path(self.show(job)["output"])
-        return path.read_text(errors="replace") if path.exists() else ""
+        return output_of(self.show(job))
 
     def wait_for_log(self, job, text):
-        self.wait_for(job, lambda view: has_started(view) and text in self.log(job))
+        self.wait_for(job, lambda view: has_started(view) and text in output_of(view))
 
     def steps(self, job):
         return steps_in(self.log(job))
@@ -160,12 +168,11 @@ class Cluster(Workspace):
     def wait_for_progress(self, job, steps=1):
         """Until the job has printed that many steps more than it has now."""
         goal = len(self.steps(job)) + steps
-        self.wait_for(job, lambda view: has_started(view) and len(self.steps(job)) >= goal)
+        self.wait_for(job, lambda view: has_started(view) and len(steps_in(output_of(view))) >= goal)
 
     def digest(self, job):
         """Waits for the job to complete."""
-        self.wait(job)
-        return digest_in(self.log(job))
+        return digest_in(output_of(self.wait(job)))
 
     def job_processes(self, job):
         """{pid: command line} of the job's command and its descendants, by their pids on the host."""

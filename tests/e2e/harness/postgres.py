@@ -121,9 +121,6 @@ class SharedFederation(Federation):
             *self.inside("head", "gpurota-leader", "--config", self.config("leader"), *flags), **options
         )
 
-    def wait_for_line(self, daemon, text, after=0):
-        wait_until(lambda: text in self.daemon_log(daemon)[after:], f"{daemon} to log '{text}'")
-
     def fail_leader(self, how, daemon="leader", machine="head"):
         """Returns a function that undoes it."""
         if how == "kill":

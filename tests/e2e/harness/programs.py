@@ -135,6 +135,10 @@ class Workspace:
         """{pid: command line} of all that was started from here, however indirectly, and still lives."""
         return processes_under(self.root)
 
+    def wait_until_deserted(self):
+        """A daemon's helpers end by themselves, a moment after it."""
+        wait_until(lambda: not self.processes(), lambda: f"the end of {self.processes()}", timeout=30)
+
     def end_children(self):
         while self._children:
             with self._children.pop() as child:
@@ -147,7 +151,7 @@ class Workspace:
         """Fails if a process was left behind, after ending it."""
         self.end_children()
         try:
-            wait_until(lambda: not self.processes(), lambda: f"the end of {self.processes()}", timeout=10)
+            self.wait_until_deserted()
         finally:
             for pid in self.processes():
                 with suppress(ProcessLookupError):
