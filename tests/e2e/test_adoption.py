@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness.judge import PROTECTED, assert_intact, endings, occupy, running_burn
+from harness.judge import PROTECTED, SLOW_STEP_MS, assert_intact, endings, occupy, running_burn
 from harness.programs import digest_in, steps_in
 from harness.support import USER, wait_until
 
@@ -29,7 +29,9 @@ class Stranger:
 
     def job(self):
         def find():
-            return [job["id"] for job in self.cluster.queue() if job["adopted_pid"] == self.process.pid]
+            # A short one can end before it is first seen in the queue.
+            jobs = self.cluster.queue() + self.cluster.json("history")["items"]
+            return [job["id"] for job in jobs if job["adopted_pid"] == self.process.pid]
 
         return wait_until(find, lambda: f"its adoption: {self.output()}")[0]
 
@@ -62,11 +64,12 @@ def test_it_queues_as_a_job_of_its_user_and_is_charged(cluster):
 
 def test_it_is_parked_for_another_job_and_goes_on(make_cluster):
     cluster = make_cluster(gpu_memory="100M")
-    stranger = Stranger(cluster, settings={"GPUROTA_MIN_RUNTIME": "0"}, steps=500, memory="70M")
+    unprotected = {"GPUROTA_MIN_RUNTIME": "0"}
+    stranger = Stranger(cluster, settings=unprotected, steps=250, step_ms=SLOW_STEP_MS, memory="70M")
     job = stranger.job()
     stranger.wait_for_progress()
     assert_intact(cluster, cluster.burn(*PROTECTED, steps=10, memory="70M"), steps=10, memory="70M")
-    stranger.assert_intact(steps=500, memory="70M")
+    stranger.assert_intact(steps=250, memory="70M")
     assert endings(cluster.wait(job)) == ["park", "exit"]
     assert not cluster.record().overlaps()
 
@@ -90,7 +93,7 @@ def test_it_gets_the_gpu_that_it_names(make_cluster):
 
 def test_it_keeps_its_place_through_restarts_of_both_daemons(cluster):
     occupant = occupy(cluster)
-    stranger = Stranger(cluster, steps=400)
+    stranger = Stranger(cluster, steps=400, step_ms=SLOW_STEP_MS)
     job = stranger.job()
     cluster.restart("host0", "leader")
     cluster.cancel(occupant)

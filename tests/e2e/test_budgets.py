@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 from harness.support import OTHER_USER, USER, wait_until
+from test_drains import lasting_burn, let_finish
 
 THREE_TO_ONE = """
 [accounts."big"]
@@ -161,10 +162,10 @@ def test_past_its_cap_an_account_keeps_its_window_and_then_runs_unallocated(make
 
 def test_usage_is_charged_once_through_kills_and_a_shutdown(make_cluster):
     cluster = make_cluster(budgets=THREE_TO_ONE)
-    first = cluster.burn("-A", "big", "--min-runtime", "1h", steps=100)
+    lasting_burn(cluster, "-A", "big", "--min-runtime", "1h")
     last = cluster.submit("-A", "big", "--min-runtime", "1h", *FOREVER)
-    cluster.wait_for_progress(first)
     cluster.restart("leader", "host0")
+    let_finish(cluster)
     cluster.wait_for(last, "running")
     cluster.kill("leader")
     cluster.down()
@@ -187,7 +188,7 @@ def test_a_submission_outlasts_a_failing_ledger_and_makes_one_job(cluster):
 
     change_ledger("CREATE TRIGGER full BEFORE INSERT ON jobs BEGIN SELECT RAISE(FAIL, 'disk is full'); END")
     submission = cluster.start_gpurota("submit", "--parsable", "--", "true")
-    wait_until(lambda: "disk is full" in cluster.daemon_log("leader"), "the ledger's failure")
+    cluster.wait_for_line("leader", "disk is full")
     change_ledger("DROP TRIGGER full")
     assert cluster.finish(submission).stdout == "1\n"
     cluster.wait(1)

@@ -8,14 +8,23 @@ from harness.images import (
     assert_redone,
     flip_a_bit,
     harm,
-    kill_agent_when,
+    kill_agent_in_step,
     local_image,
     nearly_full,
     restart_with_small_disk,
     shared_entries,
     wait_until_shared,
 )
-from harness.judge import PROTECTED, assert_intact, endings, helpers, kill_helpers, running_burn, wrap_criu
+from harness.judge import (
+    PROTECTED,
+    assert_intact,
+    endings,
+    helpers,
+    kill_helpers,
+    running_burn,
+    slow_burn,
+    wrap_criu,
+)
 from harness.support import USER, wait_until
 
 STEPS = 300
@@ -23,7 +32,7 @@ STEPS = 300
 
 def test_a_checkpoint_leaves_a_job_in_its_stint_and_in_its_state(cluster):
     cluster.require("store")
-    job = running_burn(cluster, *PROTECTED, steps=STEPS, more=["--fork-children", 1])
+    job = slow_burn(cluster, *PROTECTED, steps=STEPS, more=["--fork-children", 1])
     assert f"job {job} is saved in image 1" in cluster.gpurota("checkpoint", job).stdout
     cluster.wait_for_progress(job)
     for state in ("paused", "parked"):
@@ -38,7 +47,7 @@ def test_a_checkpoint_leaves_a_job_in_its_stint_and_in_its_state(cluster):
 
 def test_a_job_that_is_killed_goes_on_from_its_latest_periodic_checkpoint(cluster):
     cluster.require("store")
-    job = running_burn(cluster, "--checkpoint-every", "500ms", steps=600)
+    job = slow_burn(cluster, "--checkpoint-every", "500ms", steps=STEPS)
     cluster.wait_for(job, lambda view: view["images"] and view["images"][0]["number"] >= 4)
     cluster.suspend(job, "paused")
     wait_until_shared(cluster, job)
@@ -47,7 +56,7 @@ def test_a_job_that_is_killed_goes_on_from_its_latest_periodic_checkpoint(cluste
     os.kill(init, signal.SIGKILL)
     cluster.wait_for(job, "stored")
     cluster.resume(job)
-    assert cluster.digest(job) == cluster.programs.reference_digest(steps=600)
+    assert cluster.digest(job) == cluster.programs.reference_digest(steps=STEPS)
     view = cluster.show(job)
     assert (endings(view), view["restart_count"]) == (["fault", "exit"], 0)
 
@@ -55,12 +64,8 @@ def test_a_job_that_is_killed_goes_on_from_its_latest_periodic_checkpoint(cluste
 @pytest.mark.parametrize("step", ["PARK", "DUMP", "UNPARK"])
 def test_the_agent_can_be_killed_at_any_step_of_a_checkpoint(cluster, messages, step):
     cluster.require("store")
-    job = running_burn(cluster, steps=STEPS, memory="64M")
-    record = cluster.dir / f"host0/jobs/{job}/record"
-    wanted = getattr(messages, f"STEP_{step}")
-    client = cluster.start_gpurota("checkpoint", job)
-    parse = messages.JobRecord.FromString
-    kill_agent_when(cluster, "host0", lambda: parse(record.read_bytes()).step == wanted)
+    job = slow_burn(cluster, steps=STEPS, memory="64M")
+    client = kill_agent_in_step(cluster, messages, job, step, "checkpoint", job)
     assert "is saved" in cluster.finish(client).stdout
     assert_intact(cluster, job, steps=STEPS, memory="64M")
     assert endings(cluster.show(job)) == ["exit"]
@@ -71,7 +76,7 @@ def test_a_job_whose_criu_is_killed_goes_on_from_its_last_image(make_cluster):
     doomed = cluster.root / "doomed"
     cluster.start(agent=["--criu", wrap_criu(cluster, f"if rm {doomed} 2>/dev/null; then kill -9 $$; fi")])
     cluster.require("store")
-    job = running_burn(cluster, steps=STEPS)
+    job = slow_burn(cluster, steps=STEPS)
     cluster.gpurota("checkpoint", job)
     cluster.wait_for_progress(job, 5)
     doomed.touch()
@@ -82,7 +87,7 @@ def test_a_job_whose_criu_is_killed_goes_on_from_its_last_image(make_cluster):
 
 def test_a_job_that_the_driver_kills_in_a_checkpoint_goes_on_from_its_last_image(cluster):
     cluster.require("store")
-    job = running_burn(cluster, steps=STEPS)
+    job = slow_burn(cluster, steps=STEPS)
     cluster.gpurota("checkpoint", job)
     cluster.wait_for_progress(job, 5)
     cluster.inject("fault", "checkpoint", "crash", "--count", 1)
@@ -92,7 +97,7 @@ def test_a_job_that_the_driver_kills_in_a_checkpoint_goes_on_from_its_last_image
 
 def test_a_job_outlives_a_driver_helper_that_is_killed_in_its_checkpoint(cluster):
     cluster.require("store")
-    job = running_burn(cluster, steps=STEPS)
+    job = slow_burn(cluster, steps=STEPS)
     cluster.gpurota("checkpoint", job)
     cluster.inject("fault", "checkpoint", "hang", "--count", 1)
     client = cluster.start_gpurota("checkpoint", job)
@@ -124,7 +129,7 @@ def test_a_long_checkpoint_shows_its_progress(make_cluster):
 def test_with_no_shared_tier_a_damaged_image_gives_way_to_the_one_before(make_cluster):
     cluster = make_cluster("--no-shared-tier")
     cluster.require("store")
-    job = running_burn(cluster, steps=STEPS)
+    job = slow_burn(cluster, steps=STEPS)
     cluster.gpurota("checkpoint", job)
     cluster.wait_for_progress(job, 5)
     cluster.suspend(job, "stored")
@@ -137,7 +142,7 @@ def test_with_no_shared_tier_a_damaged_image_gives_way_to_the_one_before(make_cl
 def test_a_full_disk_fails_a_checkpoint_and_a_store_but_not_the_job(cluster):
     cluster.require("store")
     disk = restart_with_small_disk(cluster, cluster.dir / "host0/jobs", "128m")
-    job = running_burn(cluster, steps=STEPS)
+    job = slow_burn(cluster, steps=STEPS)
     with nearly_full(disk):
         assert "it stays running" in cluster.gpurota("checkpoint", job, expect=2).stderr
         cluster.wait_for_progress(job)
@@ -153,7 +158,7 @@ def test_an_image_that_criu_cannot_restore_can_be_dropped_for_the_one_before(mak
     refuses = 'case "$1 $GPUROTA_RESTORE_IMAGE" in "restore "*/images/2) exit 1 ;; esac'
     cluster.start(agent=["--criu", wrap_criu(cluster, refuses)])
     cluster.require("store")
-    job = running_burn(cluster, steps=STEPS, step_ms=40)
+    job = slow_burn(cluster, steps=STEPS)
     cluster.gpurota("checkpoint", job)
     assert "only a stored job" in cluster.gpurota("images", "drop", job, 1, expect=2).stderr
     cluster.wait_for_progress(job, 5)

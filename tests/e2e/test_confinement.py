@@ -5,7 +5,16 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness.judge import PROTECTED, assert_intact, displace, endings, occupy, running_burn, wrap_criu
+from harness.judge import (
+    PROTECTED,
+    assert_intact,
+    displace,
+    endings,
+    occupy,
+    running_burn,
+    slow_burn,
+    wrap_criu,
+)
 from harness.support import USER, wait_until
 
 WITHOUT_SHIM = ("env", "-u", "LD_PRELOAD", "-u", "CUDA_VISIBLE_DEVICES")
@@ -105,7 +114,7 @@ def assert_held(cluster, job, why):
 
 @pytest.mark.parametrize("user", [None, USER])
 def test_a_log_swapped_for_a_symlink_gains_a_stored_job_nothing(cluster, secret, user):
-    job = running_burn(cluster, steps=400, user=user)
+    job = slow_burn(cluster, steps=200, user=user)
     cluster.suspend(job, "stored")
     log = Path(cluster.show(job)["output"])
     aside = log.rename(cluster.work / "aside")
@@ -115,7 +124,7 @@ def test_a_log_swapped_for_a_symlink_gains_a_stored_job_nothing(cluster, secret,
 
     aside.rename(log)
     cluster.resume(job)
-    assert_intact(cluster, job, steps=400)
+    assert_intact(cluster, job, steps=200)
 
 
 READS_LATER = """

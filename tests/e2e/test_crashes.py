@@ -2,11 +2,11 @@
 
 import os
 import signal
-import time
 from pathlib import Path
 
 import pytest
-from harness.judge import PROTECTED, assert_intact, endings, helpers, kill_helpers, running_burn
+from harness.images import kill_agent_in_step
+from harness.judge import PROTECTED, assert_intact, endings, helpers, kill_helpers, running_burn, slow_burn
 from harness.programs import steps_in
 from harness.support import read_proc, require_root, wait_until
 
@@ -21,7 +21,7 @@ def wait_for_steps_in_log(cluster, job, more):
 @pytest.mark.parametrize("daemons", [["host0"], ["leader"], ["host0", "leader"]])
 def test_the_holder_runs_on_and_waiters_wait(cluster, daemons):
     parked = running_burn(cluster, steps=300, seed=1)
-    holder = running_burn(cluster, *PROTECTED, steps=300, seed=2)
+    holder = slow_burn(cluster, *PROTECTED, steps=300, seed=2)
     pending = cluster.burn(*PROTECTED, steps=10, seed=3)
     for daemon in daemons:
         cluster.kill(daemon)
@@ -50,47 +50,26 @@ def test_an_exit_code_survives_the_death_of_everything_else(cluster, ending, cod
 
 def test_a_job_whose_supervisor_and_helper_were_killed_can_still_be_stored(cluster):
     cluster.require("store")
-    job = running_burn(cluster, steps=400)
+    job = slow_burn(cluster, steps=200)
     kill_helpers(cluster, "gpurota-supervisor")
     kill_helpers(cluster, "gpurota-driver-helper")
     cluster.suspend(job, "stored")
     cluster.resume(job)
-    assert_intact(cluster, job, steps=400)
-
-
-def step_of(cluster, messages, job):
-    return messages.JobRecord.FromString((cluster.dir / f"host0/jobs/{job}/record").read_bytes()).step
+    assert_intact(cluster, job, steps=200)
 
 
 @pytest.mark.parametrize("step", ["PARK", "DUMP", "REAP", "RESTORE", "UNPARK"])
 def test_the_agent_can_be_killed_in_the_middle_of_any_step(cluster, messages, step):
     cluster.require("store")
-    job = running_burn(cluster, steps=500, memory="128M", more=["--fork-children", 1])
-    agent = cluster.pid("host0")
-    wanted = getattr(messages, f"STEP_{step}")
-
-    def kill_during(command):
-        """Lets the agent run only in snatches, so that no step can slip by unseen."""
-        os.kill(agent, signal.SIGSTOP)
-        client = cluster.start_gpurota(*command)
-        for _ in range(100000):
-            if step_of(cluster, messages, job) == wanted:
-                break
-            os.kill(agent, signal.SIGCONT)
-            time.sleep(0.0002)
-            os.kill(agent, signal.SIGSTOP)
-        assert step_of(cluster, messages, job) == wanted
-        cluster.restart("host0")
-        cluster.finish(client)
-
+    job = slow_burn(cluster, steps=200, memory="128M", more=["--fork-children", 1])
     if step in ("RESTORE", "UNPARK"):
         cluster.suspend(job, "stored")
-        kill_during(["resume", job])
+        cluster.finish(kill_agent_in_step(cluster, messages, job, step, "resume", job))
     else:
-        kill_during(["suspend", job, "--to", "stored"])
+        cluster.finish(kill_agent_in_step(cluster, messages, job, step, "suspend", job, "--to", "stored"))
         assert not cluster.job_processes(job)
         cluster.resume(job)
-    assert_intact(cluster, job, steps=500, memory="128M")
+    assert_intact(cluster, job, steps=200, memory="128M")
     assert endings(cluster.show(job)) == ["store", "exit"]
 
 
@@ -154,7 +133,7 @@ def test_an_exit_code_is_kept_when_the_disk_is_full(make_cluster):
 def test_a_stored_job_survives_a_restart_of_its_host_and_a_running_one_starts_again(make_cluster, messages):
     cluster = make_cluster()
     cluster.require("store")
-    stored = running_burn(cluster, steps=300)
+    stored = slow_burn(cluster, steps=200)
     cluster.suspend(stored, "stored")
     running = cluster.submit("--", "sh", "-c", 'echo ready; [ "$GPUROTA_RESTART_COUNT" = 1 ] || sleep 3600')
     cluster.wait_for_log(running, "ready")
@@ -174,4 +153,4 @@ def test_a_stored_job_survives_a_restart_of_its_host_and_a_running_one_starts_ag
     assert endings(view) == ["fault", "exit"]
     assert "host was restarted" in view["stints"][0]["reason"]
     cluster.resume(stored)
-    assert_intact(cluster, stored, steps=300)
+    assert_intact(cluster, stored, steps=200)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.judge import PROTECTED
-from harness.support import PATIENCE, require
+from harness.support import PATIENCE, read_proc, require
 
 
 def local_image(cluster, job, number, host="host0"):
@@ -112,6 +112,35 @@ def kill_agent_when(cluster, host, condition):
         time.sleep(0.0005)
         os.kill(agent, signal.SIGSTOP)
     cluster.restart(host)
+
+
+def kill_agent_in_step(cluster, messages, job, step, *command):
+    """Runs a gpurota command, and restarts host0's agent once the job is in that step. Returns the command.
+
+    The kernel stops the agent whenever it replaces the job's record, so not even a short step can slip by.
+    """
+    agent = cluster.pid("host0")
+    directory = cluster.dir / f"host0/jobs/{job}"
+    wanted = getattr(messages, f"STEP_{step}")
+    deadline = time.monotonic() + PATIENCE
+    watch = os.open(directory, os.O_RDONLY)
+    try:
+        fcntl.fcntl(watch, fcntl.F_SETOWN, agent)
+        fcntl.fcntl(watch, fcntl.F_SETSIG, signal.SIGSTOP)
+        fcntl.fcntl(watch, fcntl.F_NOTIFY, fcntl.DN_RENAME | fcntl.DN_MULTISHOT)
+        client = cluster.start_gpurota(*command)
+        reached = False
+        while not reached:
+            assert time.monotonic() < deadline, f"job {job} did not come to {step}"
+            if "(stopped)" in read_proc(agent, "status")[0]:
+                reached = messages.JobRecord.FromString((directory / "record").read_bytes()).step == wanted
+                os.kill(agent, signal.SIGCONT)
+            # After the last stop, this lets the step get under way.
+            time.sleep(0.0005 if reached else 0.005)
+        cluster.restart("host0")
+    finally:
+        os.close(watch)
+    return client
 
 
 @contextmanager

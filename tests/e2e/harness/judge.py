@@ -8,6 +8,8 @@ from shutil import which
 from harness.support import read_proc, require, wait_until
 
 PROTECTED = ("--min-runtime", "1h")
+# A simulated step takes no more CPU for being long.
+SLOW_STEP_MS = 40
 
 
 def assert_intact(cluster, job, steps, **burn):
@@ -25,6 +27,11 @@ def running_burn(cluster, *submit_options, **burn):
     job = cluster.burn(*submit_options, **burn)
     cluster.wait_for_progress(job, 2)
     return job
+
+
+def slow_burn(cluster, *submit_options, **burn):
+    """A running burn that is still at work after several commands, even where each takes a second."""
+    return running_burn(cluster, *submit_options, step_ms=SLOW_STEP_MS, **burn)
 
 
 def occupy(cluster):
