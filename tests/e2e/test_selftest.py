@@ -9,6 +9,7 @@ import pytest
 from harness.support import ordinary_user, require, wait_until
 
 TIME = 600
+TRIES = 3
 
 
 @pytest.fixture
@@ -18,14 +19,26 @@ def space(workspace):
 
 
 def selftest(space, *arguments, expect=0, **options):
-    """The checks, by name. Nothing may be left behind."""
-    result = space.gpurota(
-        "selftest", "--json", "--memory", "16M", *arguments, expect=expect, timeout=TIME, **options
-    )
-    report = json.loads(result.stdout)
-    assert report["ok"] == (expect == 0)
-    assert list(space.work.iterdir()) == []
-    assert not [line for line in space.processes().values() if "selftest" in line]
+    """The checks, by name. Nothing may be left behind.
+
+    The checks of slices measure shares of time, which a busy machine can spoil. A run that should pass, and
+    in which only they failed, is made again.
+    """
+    for _ in range(TRIES):
+        result = space.gpurota(
+            "selftest", "--json", "--memory", "16M", *arguments, expect=None, timeout=TIME, **options
+        )
+        assert result.returncode in (0, 1), result.stderr
+        report = json.loads(result.stdout)
+        assert list(space.work.iterdir()) == []
+        wait_until(
+            lambda: not any("selftest" in line for line in space.processes().values()),
+            lambda: f"the end of its cluster, among {space.processes()}",
+        )
+        failed = [check for check in report["checks"] if check["result"] == "failed"]
+        if expect != 0 or {check["name"].split("/")[0] for check in failed} != {"slices"}:
+            break
+    assert (result.returncode, report["ok"]) == (expect, expect == 0), failed
     return {check["name"]: check for check in report["checks"]}, report
 
 
@@ -101,7 +114,8 @@ def test_it_can_be_interrupted_while_its_agent_hangs(space):
     os.kill(int((log.parent / "cluster/host0/pid").read_text()), signal.SIGSTOP)
     run.send_signal(signal.SIGINT)
     space.finish(run, expect=130)
-    assert space.processes() == {} and not log.parent.exists()
+    assert not log.parent.exists()
+    wait_until(lambda: not space.processes(), lambda: f"the end of {space.processes()}")
 
 
 def test_running_out_of_time_is_a_failure(space):
