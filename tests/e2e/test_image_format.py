@@ -101,7 +101,7 @@ def test_a_dump_shows_its_progress_and_survives_the_death_of_its_supervisor(make
     tar.chmod(0o755)
     cluster.start(agent=["--criu", wrap_criu(cluster, f"PATH={cluster.root}:$PATH")])
     cluster.require("store")
-    job = running_burn(cluster, steps=200)
+    job = running_burn(cluster, steps=200, step_ms=30)
     (supervisor,) = helpers(cluster, "gpurota-supervisor")
     hold.touch()
     storing = cluster.start_gpurota("suspend", job, "--to", "stored")
@@ -130,7 +130,7 @@ def test_a_job_never_runs_from_an_image_that_is_damaged_as_criu_starts(make_clus
     before = f'if [ "$1" = restore ] && [ -e {spoilt} ]; then cat {spoilt}/bytes 1<>{spoilt}/file; fi'
     cluster.start(agent=["--criu", wrap_criu(cluster, before)])
     cluster.require("store")
-    script = '[ $GPUROTA_RESTART_COUNT = 0 ] || exit 0; echo up; until [ -e go ]; do sleep .1; done; echo on'
+    script = "[ $GPUROTA_RESTART_COUNT = 0 ] || exit 0; echo up; until [ -e go ]; do sleep .1; done; echo on"
     job = cluster.submit("--", "sh", "-c", script)
     cluster.wait_for_log(job, "up")
     cluster.suspend(job, "stored")

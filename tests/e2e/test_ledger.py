@@ -19,7 +19,7 @@ def maintain(cluster, *flags, **options):
 def test_hosts_keep_slicing_with_no_leader_and_are_charged_once(cluster):
     gpu = cluster.gpus()[0]
     gate = cluster.root / "gate"
-    burn = " ".join(map(str, cluster.programs.burn_command(steps=100)))
+    burn = " ".join(map(str, cluster.programs.burn_command(steps=200)))
     script = f"until [ -e {gate} ]; do sleep 0.02; done; exec {burn}"
     jobs = [cluster.submit(*SEAT, "--", "sh", "-c", script) for _ in range(2)]
     for job in jobs:
@@ -32,7 +32,7 @@ def test_hosts_keep_slicing_with_no_leader_and_are_charged_once(cluster):
 
     cluster.up()
     for job in jobs:
-        assert_intact(cluster, job, steps=100)
+        assert_intact(cluster, job, steps=200)
     cluster.restart("leader", "host0")
     held = {job: cluster.show(job)["stints"][0]["held_s"] for job in jobs}
     charged = {entry["id"]: entry["charged_gpu_seconds"] for entry in cluster.json("history")["items"]}

@@ -22,11 +22,12 @@ def is_frozen(federation, job):
             if cgroup.name in Path(path).parts
         )
 
-    return all("frozen 1" in events(pid) for pid in federation.job_processes(job))
+    pids = federation.job_processes(job)
+    assert pids, f"job {job} has ended"
+    return all("frozen 1" in events(pid) for pid in pids)
 
 
 def await_freeze(federation, job):
-    assert federation.job_processes(job)
     wait_until(lambda: is_frozen(federation, job), "the job's freeze")
 
 
@@ -99,7 +100,8 @@ def test_without_leases_only_an_operator_moves_the_jobs_of_a_silent_host(make_fe
 def test_nothing_is_lost_when_the_leader_was_merely_away(make_federation, supervised):
     federation = make_federation(hosts=1, leader=LEASE)
     federation.require("cgroups")
-    job = running_burn(federation, steps=300, step_ms=20)
+    # It must still be running when the lease runs out.
+    job = running_burn(federation, steps=600, step_ms=20)
     log = Path(federation.show(job)["output"])
     if not supervised:
         kill_helpers(federation, "gpurota-supervisor")
@@ -112,14 +114,14 @@ def test_nothing_is_lost_when_the_leader_was_merely_away(make_federation, superv
         federation.up()
     else:
         federation.kill("leader", signal.SIGCONT)
-    assert_intact(federation, job, 300)
+    assert_intact(federation, job, 600)
     assert len(federation.show(job)["stints"]) == 1
 
 
 def test_a_new_lease_does_not_thaw_a_parked_job(make_federation):
     federation = make_federation(hosts=1, leader=LEASE)
     federation.require("park")
-    job = running_burn(federation, steps=100, step_ms=20)
+    job = running_burn(federation, steps=300, step_ms=20)
     federation.suspend(job)
     federation.kill("leader")
     wait_until(lambda: "the lease has run out" in federation.daemon_log("host0"), "the lapse")
@@ -127,13 +129,13 @@ def test_a_new_lease_does_not_thaw_a_parked_job(make_federation):
     wait_until(lambda: "there is a lease again" in federation.daemon_log("host0"), "the next lease")
     assert is_frozen(federation, job)
     federation.resume(job)
-    assert_intact(federation, job, 100)
+    assert_intact(federation, job, 300)
 
 
 def test_a_park_that_a_lapse_interrupts_goes_on_with_the_next_lease(make_federation):
     federation = make_federation(hosts=1, leader=LEASE)
     federation.require("park")
-    job = running_burn(federation, steps=100, step_ms=20)
+    job = running_burn(federation, steps=300, step_ms=20)
     federation.inject("fault", "checkpoint", "hang")
     suspending = federation.start_gpurota("suspend", job)
     wait_until(lambda: federation.record().select("fault"), "the checkpoint call")
@@ -144,4 +146,4 @@ def test_a_park_that_a_lapse_interrupts_goes_on_with_the_next_lease(make_federat
     federation.finish(suspending)
     assert federation.state(job) == "parked"
     federation.resume(job)
-    assert_intact(federation, job, 100)
+    assert_intact(federation, job, 300)

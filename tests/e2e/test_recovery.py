@@ -15,7 +15,7 @@ def test_a_checkpoint_waits_for_a_directory_that_is_away(cluster):
     cluster.require("store")
     home = cluster.work / "home"
     home.mkdir()
-    job = running_burn(cluster, "-o", home / "log", steps=STEPS)
+    job = running_burn(cluster, "-o", home / "log", steps=STEPS, step_ms=30)
     cluster.gpurota("checkpoint", job)
     cluster.wait_for_progress(job, 2)
     away = home.rename(cluster.work / "away")

@@ -30,6 +30,7 @@ def test_a_park_that_fails_half_way_brings_the_first_half_back(cluster):
     words = [
         " ".join(map(str, cluster.programs.burn_command(*more, steps=400))) for more in ([], ["--managed"])
     ]
+    (cluster.work / "managed").touch()
     job = cluster.submit("--", "sh", "-c", f"env -u LD_PRELOAD {words[1]} >managed & exec {words[0]}")
     cluster.wait_for_progress(job)
     wait_until(lambda: steps_in((cluster.work / "managed").read_text()), "the second process")
@@ -50,16 +51,10 @@ def test_a_lock_that_times_out_leaves_the_job_running(make_cluster):
 def test_a_lock_that_hangs_leaves_the_job_running_and_the_agent_at_work(make_cluster):
     cluster = make_cluster(gpus=2, agent=["--lock-timeout", "1s"])
     job = running_burn(cluster, steps=100000)
-    cluster.inject(
-        "fault",
-        "lock",
-        "hang",
-        "--count",
-        1,
-        gpu=cluster.gpus().index(cluster.show(job)["stints"][0]["gpus"][0]),
-    )
+    gpu = cluster.gpus().index(cluster.show(job)["stints"][0]["gpus"][0])
+    cluster.inject("fault", "lock", "hang", "--count", 1, gpu=gpu)
     suspending = cluster.start_gpurota("suspend", job)
-    other = running_burn(cluster, steps=200)
+    other = running_burn(cluster, steps=100000)
     cluster.suspend(other)
     assert suspending.poll() is None
     assert "did not answer" in cluster.finish(suspending, expect=2).stderr

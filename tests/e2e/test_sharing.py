@@ -12,7 +12,13 @@ def seat(weight=50, memory="64M"):
 
 
 def test_two_tenants_take_turns_within_one_stint_each(cluster):
-    jobs = {seed: cluster.burn(*seat(), steps=200, seed=seed) for seed in (1, 2)}
+    gated = [*seat(), "--", "sh", "-c", 'until [ -e go ]; do sleep 0.02; done; exec "$@"', "sh"]
+    jobs = {
+        seed: cluster.submit(*gated, *cluster.programs.burn_command(steps=200, seed=seed)) for seed in (1, 2)
+    }
+    for job in jobs.values():
+        cluster.wait_for(job, "running")
+    (cluster.work / "go").touch()
     for seed, job in jobs.items():
         assert_intact(cluster, job, steps=200, seed=seed)
         assert endings(cluster.show(job)) == ["exit"]

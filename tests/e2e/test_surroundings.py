@@ -62,7 +62,7 @@ def test_a_job_has_none_of_the_agents_keys_before_or_after_a_store(make_cluster)
 def lose_the_other_gpu(make_cluster, persistence):
     """A burn, on a host where cuInit fails for the agent's helpers, and the index of the lost GPU."""
     cluster = make_cluster(gpus=2, agent=["--health-rule=lost=note"], simgpu=["--persistence", persistence])
-    job = running_burn(cluster, *PROTECTED, steps=600)
+    job = running_burn(cluster, *PROTECTED, steps=600, step_ms=20)
     other = 1 - cluster.gpus().index(cluster.show(job)["stints"][0]["gpus"][0])
     cluster.inject("lost", gpu=other)
     return cluster, job, other

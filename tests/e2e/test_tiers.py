@@ -287,7 +287,7 @@ def test_a_shutdown_with_no_leader_stores_every_job_and_they_go_on_afterwards(ma
     cluster = make_cluster(*([] if tier else ["--no-shared-tier"]))
     cluster.require("store")
     parked = running_burn(cluster, steps=STEPS, seed=2)
-    protected = running_burn(cluster, *PROTECTED, steps=STEPS)
+    protected = running_burn(cluster, *PROTECTED, steps=STEPS, step_ms=30)
     cluster.kill("leader")
     assert "operator" in cluster.gpurota("prepare-shutdown", user=USER, expect=2).stderr
     cluster.gpurota("prepare-shutdown")
@@ -355,7 +355,7 @@ def test_a_drain_names_a_share_that_keeps_failing_and_ends_once_that_is_mended(c
 
 def test_an_image_that_cannot_be_read_is_not_copied_for_ever_and_can_be_dropped(cluster):
     cluster.require("store")
-    job = running_burn(cluster, steps=STEPS)
+    job = running_burn(cluster, steps=STEPS, step_ms=40)
     cluster.gpurota("checkpoint", job)
     wait_until_shared(cluster, job)
     cluster.wait_for_progress(job, 5)
