@@ -190,7 +190,7 @@ Attempt restore(const CriuTask& task, const proto::ImageManifest& manifest, Rest
     return ::write(file.get(), "0", 1) == 1 && detach_mounts() &&
            ::mount("/", root.c_str(), nullptr, MS_BIND, nullptr) == 0;
   };
-  if (Attempt setback = run_restore({std::move(options), task.work, task.timeout}, task.image)) {
+  if (Attempt setback = run_restore({std::move(options), task.work, task.timeout, pid_file}, task.image)) {
     if (!setback->image_damaged) setback->message = read_file(objection).value_or(setback->message);
     return setback;
   }

@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "ckpt/call_off.h"
+#include "ckpt/hang_watch.h"
 #include "ckpt/image/criu_memory.h"
 #include "ckpt/image/progress.h"
 #include "ckpt/image/stream.h"
@@ -75,15 +76,22 @@ Attempt run_criu(CriuRun& run, const std::string& verb, Kind if_killed, image::P
   run.options.argv.insert(run.options.argv.end(), {"--work-dir", run.work, "--log-file", verb + ".log"});
   run.options.descriptors.insert(run.options.descriptors.begin(), {{1, output.get()}, {2, output.get()}});
   const Process criu = TRY(spawn(run.options));
-  const Result<> streamed = stream ? stream(criu.fd(), publish_to(progress, run)) : Result<>();
-  const bool ended = criu.ended(stream ? kGrace : run.timeout);
+  HangWatch watch(log, run.pid_file);
+  const auto hangs = [&] { return watch.is_overdue(monotonic_now()); };
+  const image::Observer observer = [&, publish = publish_to(progress, run)](Bytes done, Bytes total) {
+    return publish(done, total) && !hangs();
+  };
+  const Result<> streamed = stream ? stream(criu.fd(), observer) : Result<>();
+  wait_until([&] { return criu.ended(Seconds(1)) || hangs(); }, stream ? kGrace : run.timeout);
+  const bool ended = criu.ended();
   if (!ended) criu.signal(SIGKILL);
   const int exit_code = criu.reap();
 
   const std::string late = fmt::format("CRIU did not end within {}", format_duration(run.timeout));
   if (!streamed && image::is_damage(streamed.error()) && if_killed != Kind::kLost)
     return setback_for(streamed.error());
-  if (!ended) return Setback(if_killed, late);
+  if (!ended)
+    return Setback(if_killed, hangs() ? "CRIU hung, as it does when a process dies under it" : late);
   if (exit_code > 128)
     return Setback(if_killed, fmt::format("CRIU was killed by signal {}", exit_code - 128));
   if (!streamed && streamed.error().os_code == ECANCELED)
@@ -92,7 +100,11 @@ Attempt run_criu(CriuRun& run, const std::string& verb, Kind if_killed, image::P
   if (exit_code == 0) return {};
   ::lseek(output.get(), 0, SEEK_SET);
   const std::string said = read_file(log).value_or("") + read_all(output.get()).value_or("");
-  return Setback(Kind::kLasting, fmt::format("CRIU failed: {} (see {})", first_error(said), log));
+  const std::string cause = first_error(said);
+  // As when the host runs out of memory, which says nothing against the job.
+  const bool was_struck = cause.find(" killed by signal 9:") != std::string::npos;
+  return Setback(was_struck ? Kind::kPassing : Kind::kLasting,
+                 fmt::format("CRIU failed: {} (see {})", cause, log));
 }
 
 /// CRIU opens its log before it touches the job. Last of all it writes its statistics, or logs its failure.

@@ -14,6 +14,8 @@ struct CriuRun {
   /// A private directory, by its absolute path.
   std::string work;
   Seconds timeout;
+  /// A restore's --pidfile, which must not exist yet.
+  std::string pid_file;
 };
 
 struct Draft {
