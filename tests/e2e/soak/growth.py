@@ -10,6 +10,8 @@ from soak.rig import DAEMONS
 # How far each may rise. The leader keeps each stint's charge for a lookback, and SQLite fills its cache.
 # A busy agent's memory wanders by over 1 MiB in either direction.
 ALLOWED = {"KiB": 1536, "descriptors": 12, "threads": 4}
+# Each job and each step holds descriptors and threads, so a shorter quarter shows only how busy a host was.
+SHORTEST_QUARTER = 20
 
 
 def measure(pid):
@@ -30,7 +32,7 @@ class Growth:
         """(daemon, unit, early, late): medians of the second quarter and the last. The first warms up."""
         for daemon, samples in self.samples.items():
             quarter = len(samples) // 4
-            for unit in ALLOWED if quarter else ():
+            for unit in ALLOWED if quarter >= SHORTEST_QUARTER else ():
                 values = [sample[unit] for sample in samples]
                 yield (
                     daemon,
