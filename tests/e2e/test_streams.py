@@ -46,6 +46,12 @@ class Apart:
         return [pid for pid, line in self.cluster.processes().items() if "gpurota-log-server" in line]
 
 
+def next_line(client):
+    line = client.stdout.readline()
+    assert line, f"its output ended too soon: {client.stderr.read()}"
+    return line
+
+
 def holds_ended_process(fdinfo):
     with suppress(OSError):
         found = re.search(r"^Pid:\s+(-?\d+)", fdinfo.read_text(), re.MULTILINE)
@@ -90,7 +96,7 @@ def test_a_follower_rides_through_a_restart_of_each_daemon(apart):
         cluster.restart(daemon)
         written = len(apart.log.read_text())
         while len(seen) <= written:
-            seen += run.stdout.readline()
+            seen += next_line(run)
     (cluster.work / "go").touch()
     assert seen + run.stdout.read() == apart.log.read_text()
     cluster.finish(run, expect=3)
@@ -108,7 +114,7 @@ def test_a_follower_goes_with_a_job_that_is_requeued_on_another_host(make_cluste
     cluster.cancel(holder)
     rest = ""
     while "started" not in rest:
-        rest += run.stdout.readline()
+        rest += next_line(run)
     (cluster.work / "go").touch()
     whole = "started 0\n" + rest + cluster.finish(run, expect=3).stdout
     assert whole.replace("Terminated\n", "") == "started 0\nstarted 1\nreleased\n"
@@ -122,7 +128,7 @@ def test_a_follower_goes_with_a_job_that_moves(make_cluster, shared):
     cluster = apart.cluster
     cluster.require("store", "move")
     cluster.gpurota("cordon", "host1")
-    job = cluster.burn("-o", apart.log, steps=300)
+    job = cluster.burn("-o", apart.log, steps=300, step_ms=20)
     follower = apart.start("logs", "-f", job)
     seen = follower.stdout.readline()
     cluster.suspend(job, "stored")
