@@ -7,6 +7,9 @@ namespace gpurota::cli {
 /// standard output shows in `output_failed`.
 void catch_interrupts();
 
+/// They end the process again.
+void stop_catching_interrupts();
+
 /// How many have come.
 int interrupt_count();
 

@@ -250,7 +250,7 @@ Result<int> join_terminal(uint64_t job, Joining joining) {
         "detached from job {0}; `gpurota attach {0}` goes back, `gpurota cancel {0}` ends it", job));
     return 0;
   }
-  std::signal(SIGINT, SIG_DFL);
+  stop_catching_interrupts();
   Client client = TRY(Client::connect());
   return report_end(TRY(end == End::kCancelled ? client.cancel(job) : client.wait(job)));
 }

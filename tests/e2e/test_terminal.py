@@ -1,12 +1,13 @@
 """A job's terminal, through a real tmux."""
 
 import os
+import re
 import signal
 import subprocess
 
 import pytest
 from harness.judge import kill_helpers, occupy
-from harness.support import OTHER_USER, PATIENCE, USER, ordinary_user, require_root, wait_until
+from harness.support import OTHER_USER, PATIENCE, USER, ordinary_user, read_proc, require_root, wait_until
 from harness.terminal import Terminal
 
 
@@ -78,6 +79,27 @@ def test_a_client_that_is_cut_off_detaches_and_puts_its_terminal_back(cluster, n
     assert screen() == "010"
     assert terminal.shell("$(stty -g)") == modes
     assert cluster.state(job) == "running"
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_a_client_that_waits_to_hear_how_its_job_ended_can_be_ended(cluster, number):
+    terminal = Terminal(cluster)
+    terminal.open_job("gpurota shell")
+    assert terminal.shell("up") == "up"
+    client = client_of(cluster)
+
+    def catches_ctrl_c():
+        caught = re.search(r"SigCgt:\s+(\w+)", "".join(read_proc(client, "status")))[1]
+        return int(caught, 16) >> (signal.SIGINT - 1) & 1
+
+    cluster.kill("leader", signal.SIGSTOP)
+    try:
+        terminal.enter("exit")
+        wait_until(lambda: not catches_ctrl_c(), "the end of the terminal")
+        os.kill(client, number)
+        assert terminal.shell("$?") == str(128 + number)
+    finally:
+        cluster.kill("leader", signal.SIGCONT)
 
 
 def test_the_terminal_outlives_every_daemon_and_typing_is_kept_meanwhile(cluster):
