@@ -14,22 +14,26 @@ for ((depth = 0; depth < {depth}; depth++)); do read -r victim _ <"/proc/$victim
 kill -9 "$victim"
 while grep -qs '^State:.[^Z]' "/proc/$victim/status"; do sleep 0.1; done
 """
+# It runs the script that is named last first. Ours, the supervisor, checks the restored job's files.
+AFTER_OURS = 'restore --action-script {} "${{@:2}}"'
+BEFORE_OURS = '"$@" --action-script {}'
 
 
 @pytest.mark.parametrize(
-    ("stage", "depth", "cause"),
+    ("stage", "depth", "order", "cause"),
     [
-        pytest.param("setup-namespaces", 0, "CRIU hung", id="init-early"),
-        pytest.param("post-restore", 0, "killed by signal 9", id="init-late"),
-        pytest.param("post-restore", 2, "CRIU hung", id="child-late"),
+        pytest.param("setup-namespaces", 0, AFTER_OURS, "CRIU hung", id="init-at-first"),
+        pytest.param("post-restore", 2, BEFORE_OURS, "one of its processes died", id="child-before-the-check"),
+        pytest.param("post-restore", 0, AFTER_OURS, "CRIU hung", id="init-at-last"),
+        pytest.param("post-restore", 2, AFTER_OURS, "CRIU hung", id="child-at-last"),
     ],
 )
-def test_the_restore_is_tried_again_and_nothing_is_lost(make_cluster, stage, depth, cause):
+def test_the_restore_is_tried_again_and_nothing_is_lost(make_cluster, stage, depth, order, cause):
     cluster = make_cluster(start=False)
     doomed, strike = cluster.root / "doomed", cluster.root / "strike"
     strike.write_text(STRIKE.format(stage=stage, depth=depth, doomed=doomed))
     strike.chmod(0o755)
-    wrapper = wrap_criu(cluster, f'[ "$1" != restore ] || set -- "$@" --action-script {strike}')
+    wrapper = wrap_criu(cluster, f'[ "$1" != restore ] || set -- {order.format(strike)}')
     cluster.start(agent=["--criu", wrapper])
     cluster.require("store")
     job = cluster.submit("--", "sh", "-c", FORKS, "sh", *cluster.programs.burn_command(steps=STEPS))
