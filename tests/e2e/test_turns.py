@@ -10,14 +10,9 @@ from harness.support import PATIENCE, ordinary_user
 WINDOW = 2
 
 
-def switched_quickly(view):
-    """A suspension or a start that takes over a second earns a job stints far longer than its window."""
-    return all(max(s["began"] - s["acquired"], s["released"] - s["stopped"]) <= 1 for s in view["stints"])
-
-
 @pytest.mark.parametrize("privileged", [True, False])
 def test_two_jobs_that_do_not_fit_together_alternate_and_lose_nothing(make_cluster, privileged):
-    # Little memory keeps the switches quick.
+    # Little memory, since a switch that takes over a second earns a job stints far longer than its window.
     cluster = make_cluster(gpu_memory="40M", user=None if privileged else ordinary_user())
     jobs = {
         seed: cluster.burn("--min-runtime", f"{WINDOW}s", steps=160, step_ms=50, memory="28M", seed=seed)
@@ -29,8 +24,7 @@ def test_two_jobs_that_do_not_fit_together_alternate_and_lose_nothing(make_clust
     record = cluster.record()
     turns = record.turns(cluster.gpus()[0])
     assert not record.overlaps()
-    quick = all(switched_quickly(cluster.show(job)) for job in jobs.values())
-    assert len(turns) >= (5 if quick else 3)
+    assert len(turns) >= 5
     for job in jobs.values():
         stints = cluster.show(job)["stints"]
         assert endings({"stints": stints}) == ["park"] * (len(stints) - 1) + ["exit"]
@@ -41,7 +35,7 @@ def test_two_jobs_that_do_not_fit_together_alternate_and_lose_nothing(make_clust
         # A park between the job's leaving the driver and its exit has nothing to lock.
         had_finished = all(work.start < stints[-1]["began"] for work in record.work(job=job))
         assert len(locks) == len(stints) - 1 or (had_finished and len(locks) == len(stints) - 2)
-        assert len(locks) >= 2 or not quick
+        assert len(locks) >= 2
         assert all(lock.time - start >= WINDOW for start, lock in zip(starts, locks, strict=False))
         for work in record.work(job=job):
             assert any(s["began"] <= work.start and work.end <= s["stopped"] + 0.02 for s in stints)
