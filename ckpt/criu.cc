@@ -192,6 +192,7 @@ Attempt restore(const CriuTask& task, const proto::ImageManifest& manifest, Rest
   };
   if (Attempt setback = run_restore({std::move(options), task.work, task.timeout, pid_file}, task.image)) {
     if (!setback->image_damaged) setback->message = read_file(objection).value_or(setback->message);
+    if (setback->message == kDiedInRestore) setback->kind = Setback::Kind::kPassing;
     return setback;
   }
   const std::string pid = TRY(read_file(pid_file));

@@ -148,7 +148,7 @@ Result<> verify_restored_files(const proto::ImageManifest& manifest, const proto
   std::vector<OpenFile> held;
   for (const proto::HeldFile& file : manifest.files()) {
     const auto& [pid, mappings] = processes[file.pid()];
-    if (mappings.empty()) return fail("one of its processes died while the job was being restored");
+    if (mappings.empty()) return Error{kDiedInRestore};
     auto open = examine(pid, link_to(pid, mappings, file));
     if (!open || open->unlinked || open->file.path() != file.path()) {
       return fail("{} was replaced while the job was being restored", file.path());

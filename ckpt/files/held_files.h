@@ -40,4 +40,7 @@ Result<struct stat> reach_held_file(const std::string& root, const proto::HeldFi
 /// is at the path that it had, and the owner could open it there. A swap after the first check ends here.
 Result<> verify_restored_files(const proto::ImageManifest& manifest, const proto::User& owner, pid_t init);
 
+/// The one failure of that check which says nothing against another try.
+inline constexpr const char* kDiedInRestore = "one of its processes died while the job was being restored";
+
 }  // namespace gpurota::ckpt

@@ -82,10 +82,11 @@ def test_a_client_that_is_cut_off_detaches_and_puts_its_terminal_back(cluster, n
 
 
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
-def test_a_client_that_waits_to_hear_how_its_job_ended_can_be_ended(cluster, number):
+def test_a_client_that_waits_for_its_cancel_to_be_answered_can_be_ended(cluster, number):
+    occupy(cluster)
     terminal = Terminal(cluster)
-    terminal.open_job("gpurota shell")
-    assert terminal.shell("up") == "up"
+    terminal.enter("gpurota shell")
+    terminal.expect("is waiting for a GPU")
     client = client_of(cluster)
 
     def catches_ctrl_c():
@@ -94,7 +95,7 @@ def test_a_client_that_waits_to_hear_how_its_job_ended_can_be_ended(cluster, num
 
     cluster.kill("leader", signal.SIGSTOP)
     try:
-        terminal.enter("exit")
+        terminal.press("C-c")
         wait_until(lambda: not catches_ctrl_c(), "the end of the terminal")
         os.kill(client, number)
         assert terminal.shell("$?") == str(128 + number)
