@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 
@@ -142,8 +143,11 @@ Attempt dump(const CriuTask& task, pid_t init, const std::vector<pid_t>& pids, c
   options.prepare = borrow_ids_if_needed(task, init);
   const Fd library = TRY(preload_into_criu(task.owner, options.prepare != nullptr, options));
   const std::string draft = task.image + ".draft";
-  Attempt setback = run_dump({std::move(options), task.work, task.timeout},
+  Attempt setback = run_dump({std::move(options), task.work, task.timeout, {.pids = pids}},
                              {draft, task.previous, manifest.SerializeAsString(), image_estimate(pids)});
+  // The image may lack a process that its manifest has, and could then never be restored.
+  if (!setback && !std::ranges::all_of(pids, is_alive))
+    setback = Setback(Setback::Kind::kPassing, "one of its processes died during the dump");
   if (!setback) {
     if (const auto published = publish(task, draft, manifest); !published) setback = published.error();
   }
@@ -190,7 +194,8 @@ Attempt restore(const CriuTask& task, const proto::ImageManifest& manifest, Rest
     return ::write(file.get(), "0", 1) == 1 && detach_mounts() &&
            ::mount("/", root.c_str(), nullptr, MS_BIND, nullptr) == 0;
   };
-  if (Attempt setback = run_restore({std::move(options), task.work, task.timeout, pid_file}, task.image)) {
+  if (Attempt setback =
+          run_restore({std::move(options), task.work, task.timeout, {.cgroup = task.cgroup}}, task.image)) {
     if (!setback->image_damaged) setback->message = read_file(objection).value_or(setback->message);
     if (setback->message == kDiedInRestore) setback->kind = Setback::Kind::kPassing;
     return setback;

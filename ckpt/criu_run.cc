@@ -10,7 +10,6 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "ckpt/call_off.h"
-#include "ckpt/hang_watch.h"
 #include "ckpt/image/criu_memory.h"
 #include "ckpt/image/progress.h"
 #include "ckpt/image/stream.h"
@@ -75,23 +74,29 @@ Attempt run_criu(CriuRun& run, const std::string& verb, Kind if_killed, image::P
   if (!output) return fail_errno("cannot create a buffer for CRIU");
   run.options.argv.insert(run.options.argv.end(), {"--work-dir", run.work, "--log-file", verb + ".log"});
   run.options.descriptors.insert(run.options.descriptors.begin(), {{1, output.get()}, {2, output.get()}});
+  run.options.prepare = [rest = std::move(run.options.prepare)] {
+    return ::setsid() >= 0 && (!rest || rest());
+  };
   const Process criu = TRY(spawn(run.options));
-  HangWatch watch(log, run.pid_file);
-  const auto hangs = [&] { return watch.is_overdue(monotonic_now()); };
+  run.subject.pids.push_back(criu.pid());
+  HangWatch watch(run.subject);
   const image::Observer observer = [&, publish = publish_to(progress, run)](Bytes done, Bytes total) {
-    return publish(done, total) && !hangs();
+    watch.note_progress(done);
+    return publish(done, total) && !watch.hangs();
   };
   const Result<> streamed = stream ? stream(criu.fd(), observer) : Result<>();
-  wait_until([&] { return criu.ended(Seconds(1)) || hangs(); }, stream ? kGrace : run.timeout);
+  wait_until([&] { return criu.ended(Seconds(1)) || watch.hangs(); }, stream ? kGrace : run.timeout);
   const bool ended = criu.ended();
-  if (!ended) criu.signal(SIGKILL);
+  // A helper that it leaves would hold the supervisor's lock. A restored job is not in the group.
+  ::kill(-criu.pid(), SIGKILL);
   const int exit_code = criu.reap();
 
-  const std::string late = fmt::format("CRIU did not end within {}", format_duration(run.timeout));
+  const std::string late = watch.hangs()
+                               ? "CRIU hung, as it does when a process dies under it"
+                               : fmt::format("CRIU did not end within {}", format_duration(run.timeout));
   if (!streamed && image::is_damage(streamed.error()) && if_killed != Kind::kLost)
     return setback_for(streamed.error());
-  if (!ended)
-    return Setback(if_killed, hangs() ? "CRIU hung, as it does when a process dies under it" : late);
+  if (!ended) return Setback(if_killed, late);
   if (exit_code > 128)
     return Setback(if_killed, fmt::format("CRIU was killed by signal {}", exit_code - 128));
   if (!streamed && streamed.error().os_code == ECANCELED)
@@ -102,7 +107,7 @@ Attempt run_criu(CriuRun& run, const std::string& verb, Kind if_killed, image::P
   const std::string said = read_file(log).value_or("") + read_all(output.get()).value_or("");
   const std::string cause = first_error(said);
   // As when the host runs out of memory, which says nothing against the job.
-  const bool was_struck = cause.find(" killed by signal 9:") != std::string::npos;
+  const bool was_struck = cause.find("killed by signal 9:") != std::string::npos;
   return Setback(was_struck ? Kind::kPassing : Kind::kLasting,
                  fmt::format("CRIU failed: {} (see {})", cause, log));
 }

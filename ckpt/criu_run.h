@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/process.h"
+#include "ckpt/hang_watch.h"
 #include "ckpt/setback.h"
 
 namespace gpurota::ckpt {
@@ -14,8 +15,7 @@ struct CriuRun {
   /// A private directory, by its absolute path.
   std::string work;
   Seconds timeout;
-  /// A restore's --pidfile, which must not exist yet.
-  std::string pid_file;
+  HangWatch::Subject subject;
 };
 
 struct Draft {

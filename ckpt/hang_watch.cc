@@ -1,42 +1,42 @@
 #include "ckpt/hang_watch.h"
 
 #include <algorithm>
-#include <string_view>
 #include <utility>
 
 #include "base/files.h"
-#include "base/text.h"
+#include "ckpt/procfs.h"
 
 namespace gpurota::ckpt {
 
 namespace {
 
 constexpr Seconds kGap{1};
-constexpr Seconds kToTidyUp{5};
-/// They move no memory, and so take milliseconds for a job of any size.
-constexpr Seconds kForLastStages{30};
-
-bool tells_of_a_death(std::string_view line) {
-  const auto has = [&](std::string_view text) { return line.find(text) != std::string_view::npos; };
-  return has("Error (criu/cr-restore.c:") && (has(" killed by signal ") || has(" exited, status="));
-}
+constexpr Seconds kStillAfterDeath{5};
+constexpr Seconds kStillAtAll{20};
 
 }  // namespace
 
-HangWatch::HangWatch(std::string log, std::string pid_file)
-    : log_(std::move(log)), pid_file_(std::move(pid_file)) {}
+HangWatch::HangWatch(Subject subject) : subject_(std::move(subject)) {}
 
-bool HangWatch::is_overdue(Seconds now) {
-  if (!due_ && now >= next_look_) {
-    next_look_ = now + kGap;
-    const std::string said = read_file(log_).value_or("");
-    if (std::ranges::any_of(split(said, "\n"), tells_of_a_death)) {
-      due_ = now + kToTidyUp;
-    } else if (path_exists(pid_file_)) {
-      due_ = now + kForLastStages;
-    }
+void HangWatch::note_progress(Bytes streamed) {
+  if (std::exchange(streamed_, streamed) != streamed) moved_at_ = monotonic_now();
+}
+
+bool HangWatch::hangs() {
+  const Seconds now = monotonic_now();
+  if (hangs_ || now < next_look_) return hangs_;
+  next_look_ = now + kGap;
+  if (!has_seen_a_death_ && !std::ranges::all_of(subject_.pids, is_alive)) {
+    has_seen_a_death_ = true;
+    moved_at_ = now;
   }
-  return due_ && now >= *due_;
+  if (!subject_.cgroup.empty()) {
+    const auto spent = read_file(subject_.cgroup + "/cpu.stat");
+    if (spent && std::exchange(cpu_time_, *spent) != *spent) moved_at_ = now;
+  }
+  const Seconds still = now - moved_at_;
+  hangs_ = (has_seen_a_death_ && still >= kStillAfterDeath) || (cpu_time_ && still >= kStillAtAll);
+  return hangs_;
 }
 
 }  // namespace gpurota::ckpt

@@ -1,9 +1,12 @@
-// When a process dies under it, a restoring CRIU can wait for that process for ever: its next stage
-// overwrites the order to abort, and in its last stages it hears of no deaths at all.
+// When a process dies under it, CRIU can wait for ever. In a dump it waits for an end that only it could
+// bring about, by reaping other tasks first. In a restore it waits for the dead task to finish a stage.
 #pragma once
+
+#include <sys/types.h>
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/units.h"
 
@@ -11,17 +14,28 @@ namespace gpurota::ckpt {
 
 class HangWatch {
  public:
-  /// CRIU's log, and the file that it writes when only its last stages are left. Neither may be stale.
-  HangWatch(std::string log, std::string pid_file);
+  /// Ending a dump costs the job its processes, so only a death excuses that. Ending a restore costs nothing.
+  struct Subject {
+    /// Once one of these has died, the stream must not stand still.
+    std::vector<pid_t> pids;
+    /// If there is one, it and the stream must not both stand still. It holds all of a restore's processes.
+    std::string cgroup;
+  };
 
-  /// Whether CRIU should have ended by now. It is cheap to ask often.
-  bool is_overdue(Seconds now);
+  explicit HangWatch(Subject subject);
+
+  void note_progress(Bytes streamed);
+  /// It is cheap to ask often. Once true, it stays so.
+  bool hangs();
 
  private:
-  std::string log_;
-  std::string pid_file_;
+  Subject subject_;
+  Bytes streamed_;
+  std::optional<std::string> cpu_time_;
+  Seconds moved_at_ = monotonic_now();
   Seconds next_look_{};
-  std::optional<Seconds> due_;
+  bool has_seen_a_death_ = false;
+  bool hangs_ = false;
 };
 
 }  // namespace gpurota::ckpt

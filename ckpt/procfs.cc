@@ -20,9 +20,15 @@ std::vector<int> numbers_in(const std::string& directory) {
   return numbers;
 }
 
-/// A process whose first thread has ended shows as a zombie while its other threads run on.
+bool has_ended(const ProcessStat& stat) { return stat.state == 'Z' || stat.state == 'X'; }
+
+/// A process whose first thread has ended shows as a zombie while its other threads run on. Those of a traced
+/// one stay listed after they have ended.
 bool has_live_thread(pid_t pid, const ProcessStat& stat) {
-  return (stat.state != 'Z' && stat.state != 'X') || threads_of(pid).size() > 1;
+  return !has_ended(stat) || std::ranges::any_of(threads_of(pid), [](pid_t thread) {
+    const auto own = read_process_stat(thread);
+    return own && !has_ended(*own);
+  });
 }
 
 }  // namespace

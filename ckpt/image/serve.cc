@@ -226,6 +226,9 @@ Result<> serve(RestoreSockets sockets, int criu, const Reader& reader, const Obs
 
 Result<> pass_gate(const std::string& directory) {
   const auto gate = connect_unix(gate_path(directory));
+  // A restore that uses no CPU time at all, and streams nothing, is taken to hang.
+  while (gate && !wait_readable(gate->get(), Seconds(1))) {
+  }
   if (gate && proto::receive_frame(gate->get()).value_or("") == kGateOpen) return {};
   return fail("its image was not read to the end");
 }

@@ -101,7 +101,9 @@ class Run:
             return "".join(told("why", job.id) for job in self.workload.unfinished())
 
         wait_until(lambda: people.open_hosts(self.rig), lambda: f"every host to be ready:\n{told('hosts')}")
-        wait_until(finished, lambda: f"the end of\n{told('queue')}{unfinished()}{told('hosts')}", 2 * PATIENCE)
+        wait_until(
+            finished, lambda: f"the end of\n{told('queue')}{unfinished()}{told('hosts')}", 2 * PATIENCE
+        )
 
     def _find_leftovers(self):
         # An agent notices that an idle driver helper has died when it next needs one.
