@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
+from harness.images import wait_until_shared
 from harness.programs import steps_in
 from harness.support import USER, read_proc, require, require_root, wait_until
 
@@ -123,6 +124,7 @@ def test_a_job_goes_with_its_connections_to_a_host_that_fits_it(make_cluster):
     job = connected(cluster, "unaccepted")
     cluster.wait_for_log(job, "ready")
     cluster.suspend(job, "stored")
+    wait_until_shared(cluster, job)
     cluster.gpurota("uncordon", "host1")
     with socket.create_server(("127.0.0.1", port_of(cluster, job))):
         cluster.resume(job)
