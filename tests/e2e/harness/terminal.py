@@ -24,7 +24,8 @@ class Terminal:
         self._user = user
         socket = workspace.root / f"tmux-{next(self._numbers)}"
         self._tmux = ["tmux", "-S", socket, "-f", "/dev/null"]
-        environment = {"SHELL": "/bin/bash", "HISTFILE": "/dev/null"}
+        # A sanitised command that exits as its terminal hangs up can stay in the search for leaks for ever.
+        environment = {"SHELL": "/bin/bash", "HISTFILE": "/dev/null", "LSAN_OPTIONS": "detect_leaks=0"}
         workspace.spawn(*self._tmux, "-D", user=user, env=environment, stdout=None, stderr=None)
         wait_until(socket.exists, "tmux")
         self.tmux("new-session", "-d", "-x", columns, "-y", rows, "bash", "--norc")
