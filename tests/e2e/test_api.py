@@ -72,7 +72,7 @@ def test_the_routes_give_what_the_commands_give(cluster):
     ended = cluster.submit("-J", name, "--", "sh", "-c", "echo $SECRET", env={"SECRET": "hunter2"})
     cluster.wait(ended)
     running = cluster.submit("--min-runtime", "1h", "--", "sleep", 600, env={"SECRET": "hunter2"})
-    cluster.wait_for(running, "running")
+    cluster.wait_for(running, lambda view: view["state"] == "running" and view["busy_s"] is not None)
     waiting = cluster.submit("--", "true")
     array = cluster.submit("--array", "0-1", "--", "true")
     cluster.cancel(array)
