@@ -21,16 +21,12 @@ bool has_nvidia_card(const std::string& bus) {
 
 }  // namespace
 
-bool has_gpu_hardware(const std::string& devices, const std::optional<std::string>& bus) {
-  return path_exists(devices + "/nvidia0") || (bus && has_nvidia_card(*bus));
+bool has_gpu_hardware(const std::string& devices, const std::string& bus) {
+  return path_exists(devices + "/nvidia0") || has_nvidia_card(bus);
 }
 
 bool is_login_host(const Host& host) {
-  const std::string& devices = host.config.device_directory;
-  // Simulated GPUs have a directory of their own, and are on no bus.
-  std::optional<std::string> bus;
-  if (devices == "/dev") bus = "/sys/bus/pci/devices";
-  return host.gpus.empty() && !has_gpu_hardware(devices, bus);
+  return host.gpus.empty() && !has_gpu_hardware(host.config.device_directory, "/sys/bus/pci/devices");
 }
 
 }  // namespace gpurota::agent

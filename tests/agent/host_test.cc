@@ -39,9 +39,10 @@ TEST(GpuHardware, IsFoundOnTheBusThoughNoKernelModuleHasMadeItsFile) {
 
 TEST(GpuHardware, IsFoundByItsFileWhereThereIsNoBus) {
   const TempDirectory devices = scratch();
-  EXPECT_FALSE(agent::has_gpu_hardware(devices.path(), std::nullopt));
+  const std::string no_bus = devices.path() + "/missing";
+  EXPECT_FALSE(agent::has_gpu_hardware(devices.path(), no_bus));
   must(replace_file(devices.path() + "/nvidia0", ""));
-  EXPECT_TRUE(agent::has_gpu_hardware(devices.path(), std::nullopt));
+  EXPECT_TRUE(agent::has_gpu_hardware(devices.path(), no_bus));
 }
 
 TEST(JobEnvironment, KeepsTheSubmittersPreloadsButNotAnotherJobsShim) {

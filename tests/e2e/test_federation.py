@@ -3,12 +3,13 @@
 import signal
 import socket
 import time
+from pathlib import Path
 
 import pytest
 from harness import wire
 from harness.federation import PORT
 from harness.judge import assert_intact, occupy
-from harness.support import OTHER_USER, USER, wait_until
+from harness.support import OTHER_USER, USER, require, wait_until
 
 
 def certificate(federation, host):
@@ -28,9 +29,6 @@ def test_enrolled_hosts_run_jobs_that_a_login_host_submits(make_federation):
     assert "step 5" in federation.gpurota("logs", jobs["host1"], user=USER).stdout
     ran = federation.gpurota("run", "--", "sh", "-c", "echo far away; exit 7", user=USER, expect=7)
     assert ran.stdout == "far away\n"
-    assert "This is a login host" in federation.gpurota("doctor", user=USER).stdout
-    assert "serves as a login host" in federation.daemon_log("login")
-    assert "warn" not in federation.daemon_log("login")
     listed = federation.json("cluster", "list")
     assert [(item["host"], item["state"]) for item in listed["items"]] == [
         (host, "valid") for host in ("host0", "host1", "host2", "login")
@@ -38,6 +36,19 @@ def test_enrolled_hosts_run_jobs_that_a_login_host_submits(make_federation):
     assert listed["leaders"] == [f"{federation.address('head')}:{PORT}"]
     for secret in ("leader/authority.pem", "host0/identity"):
         assert (federation.dir / secret).stat().st_mode & 0o077 == 0
+
+
+def test_a_login_host_is_not_told_that_its_driver_is_missing(make_federation):
+    vendors = {file.read_text().strip() for file in Path("/sys/bus/pci/devices").glob("*/vendor")}
+    require("0x10de" not in vendors, "this machine has a card of NVIDIA's, so it is no login host")
+    federation = make_federation(hosts=0)
+    federation.add_host("login", gpus=0)
+    federation.launch("login")
+    federation.wait_for_hosts("login")
+    federation.environment.update(federation.at("login"))
+    assert "This is a login host" in federation.gpurota("doctor", user=USER).stdout
+    assert "serves as a login host" in federation.daemon_log("login")
+    assert "warn" not in federation.daemon_log("login")
     again = federation.gpurota("cluster", "init", "--config", federation.config("leader"), expect=2)
     assert "would lock out every enrolled host" in again.stderr
 
