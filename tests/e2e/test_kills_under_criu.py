@@ -1,8 +1,8 @@
 """A process is killed while CRIU dumps or restores it, as when its host runs out of memory."""
 
 import pytest
-from harness.judge import assert_intact, wrap_criu
-from harness.support import wait_until
+from harness.judge import assert_intact, occupy, wrap_criu
+from harness.support import read_proc, wait_until
 
 STEPS = 20
 FORKS = '(until [ -e go ]; do sleep 0.1; done; exec "$@") & echo forked; wait $!'
@@ -88,3 +88,16 @@ def test_a_dump_that_hangs_after_a_death_is_ended(make_cluster):
     assert "CRIU hung" in refusal and "its last image" in refusal
     (cluster.work / "go").touch()
     assert_intact(cluster, job, steps=STEPS)
+
+
+def test_no_helper_of_crius_outlives_it(make_cluster):
+    """A killed CRIU leaves its helpers, which have the supervisor's lock open. A sleep stands for one."""
+    cluster = make_cluster(start=False)
+    helper = cluster.root / "helper"
+    leave_one = f'[ ! -e {helper} ] || {{ sleep 3600 & echo $! >{helper}; }}'
+    cluster.start(agent=["--criu", wrap_criu(cluster, leave_one)])
+    cluster.require("store")
+    helper.touch()
+    cluster.gpurota("checkpoint", occupy(cluster))
+    pid = int(helper.read_text())
+    wait_until(lambda: not any(read_proc(pid, "cmdline")), "the helper to end")
