@@ -32,9 +32,12 @@ def test_two_jobs_that_do_not_fit_together_alternate_and_lose_nothing(make_clust
         locks = record.select("checkpoint", job=job, call="lock")
         unlocks = record.select("checkpoint", job=job, call="unlock")
         starts = [stints[0]["began"]] + [unlock.time for unlock in unlocks]
-        # A park between the job's leaving the driver and its exit has nothing to lock.
-        had_finished = all(work.start < stints[-1]["began"] for work in record.work(job=job))
-        assert len(locks) == len(stints) - 1 or (had_finished and len(locks) == len(stints) - 2)
+        # Each park has one lock, except as the job ends. Once it has left the driver there is nothing to
+        # lock, and its exit can overtake a park that has begun.
+        last_work = record.work(job=job)[-1]
+        fewest = len(stints) - 1 - (last_work.start < stints[-1]["began"])
+        most = len(stints) - 1 + (last_work.start < locks[-1].time and stints[-1]["began"] < locks[-1].time)
+        assert fewest <= len(locks) <= most
         assert len(locks) >= 2
         assert all(lock.time - start >= WINDOW for start, lock in zip(starts, locks, strict=False))
         for work in record.work(job=job):
