@@ -76,7 +76,8 @@ def test_it_is_parked_for_another_job_and_goes_on(make_cluster):
 
 def test_it_is_sliced_beside_a_submitted_job(cluster):
     tenant = running_burn(cluster, *PROTECTED, "--share-gpu", "--gpu-memory", "64M", steps=100000)
-    stranger = Stranger(cluster, settings={"GPUROTA_GPU_MEMORY": "64M"}, steps=100)
+    # Its work must outlast a stall of the tenant, during which it would have one unbroken turn.
+    stranger = Stranger(cluster, settings={"GPUROTA_GPU_MEMORY": "64M"}, steps=100, step_ms=30)
     job = stranger.job()
     stranger.assert_intact(steps=100)
     turns = [turn.job for turn in cluster.record().turns(cluster.gpus()[0])]

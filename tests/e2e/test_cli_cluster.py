@@ -60,7 +60,10 @@ def test_down_ends_every_job_and_a_later_up_knows_it(cluster, dead):
     for daemon in dead:
         cluster.kill(daemon)
     cluster.down()
-    assert cluster.processes() == {} and cluster.cgroups() == []
+    # `down` does not wait for a driver helper, which ends a moment after its agent.
+    left = [line for line in cluster.processes().values() if not line.endswith("/gpurota-driver-helper")]
+    assert left == [] and cluster.cgroups() == []
+    cluster.wait_until_deserted()
     cluster.up()
     assert [cluster.state(job) for job in (parked, running, pending)] == ["cancelled"] * 3
 

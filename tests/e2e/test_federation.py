@@ -148,6 +148,8 @@ def test_an_agent_leaves_a_silent_leader_for_one_that_answers(make_federation):
 
     federation.kill("leader", signal.SIGSTOP)
     federation.execute("cp", "-a", federation.dir / "leader", federation.dir / "second")
+    # The copied log already says that login is ready.
+    (federation.dir / "second/log").unlink()
     federation.configure_leader("second", "spare")
     federation.launch("second")
     federation.wait_for_line("second", "login is ready")
