@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from harness.judge import assert_intact, endings, helpers, running_burn, wrap_criu
 from harness.support import read_proc, require, wait_until
+from test_drains import STEPS, lasting_burn, let_finish
 
 JOBS = Path(__file__).parent / "jobs"
 MIB = 1 << 20
@@ -151,7 +152,7 @@ def test_criu_leaves_a_process_alone_until_its_pages_have_been_read(make_cluster
     stall = f"if rm {armed} 2>/dev/null; then kill -STOP $PPID; echo $PPID >{pids}; fi"
     cluster.start(agent=["--criu", wrap_criu(cluster, stall)])
     cluster.require("store")
-    job = running_burn(cluster, steps=300)
+    job = lasting_burn(cluster)
     (init,) = helpers(cluster, "/init")
     armed.touch()
     client = cluster.start_gpurota("suspend", job, "--to", "stored")
@@ -175,8 +176,9 @@ def test_criu_leaves_a_process_alone_until_its_pages_have_been_read(make_cluster
     finally:
         os.kill(supervisor, signal.SIGCONT)
     cluster.finish(client)
+    let_finish(cluster)
     cluster.resume(job)
-    assert_intact(cluster, job, steps=300)
+    assert_intact(cluster, job, steps=STEPS)
 
 
 def test_an_image_of_the_first_release_still_restores(make_cluster, messages):
@@ -192,7 +194,7 @@ def test_an_image_of_the_first_release_still_restores(make_cluster, messages):
     """
     cluster.start(agent=["--criu", wrap_criu(cluster, before)])
     cluster.require("store")
-    job = running_burn(cluster, steps=300)
+    job = lasting_burn(cluster)
     cluster.suspend(job, "stored")
     image = latest_image(cluster, job)
     catalog = messages.ImageCatalog.FromString((image / "manifest").read_bytes())
@@ -205,10 +207,12 @@ def test_an_image_of_the_first_release_still_restores(make_cluster, messages):
     shutil.rmtree(image)
     shutil.copytree(plain, image)
 
+    goal = min(len(cluster.steps(job)) + 2, STEPS)
     cluster.resume(job)
-    cluster.wait_for_progress(job, 2)
+    cluster.wait_for(job, lambda view: view["state"] == "running" and len(cluster.steps(job)) >= goal)
     cluster.suspend(job, "stored")
     assert packs_of(latest_image(cluster, job))
+    let_finish(cluster)
     cluster.resume(job)
-    assert_intact(cluster, job, steps=300)
+    assert_intact(cluster, job, steps=STEPS)
     assert endings(cluster.show(job)) == ["store", "store", "exit"]

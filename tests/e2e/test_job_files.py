@@ -63,7 +63,8 @@ def assert_only_the_victim_restarted(scene):
     first = scene.wait_for_replacement()
     filler = cluster.record(scene.spare).work(job=scene.filler)
     assert filler and filler[-1].end <= first.start
-    assert endings(cluster.show(scene.victim["id"])) == ["fault", None]
+    # It can be at work before its agent has recorded the start.
+    assert endings(cluster.wait_for(scene.victim["id"], "running")) == ["fault", None]
     for replica in scene.others:
 
         def work(replica=replica):

@@ -94,7 +94,7 @@ def test_no_helper_of_crius_outlives_it(make_cluster):
     """A killed CRIU leaves its helpers, which have the supervisor's lock open. A sleep stands for one."""
     cluster = make_cluster(start=False)
     helper = cluster.root / "helper"
-    leave_one = f'[ ! -e {helper} ] || {{ sleep 3600 & echo $! >{helper}; }}'
+    leave_one = f"[ ! -e {helper} ] || {{ sleep 3600 & echo $! >{helper}; }}"
     cluster.start(agent=["--criu", wrap_criu(cluster, leave_one)])
     cluster.require("store")
     helper.touch()

@@ -61,6 +61,8 @@ def test_jobs_run_on_through_the_loss_of_the_ledger(make_cluster):
     cluster.up()
     assert [cluster.state(known), cluster.state(newer)] == ["running", "parked"]
     cluster.resume(newer)
+    # It can print before its agent has recorded the new stint.
+    cluster.wait_for(newer, "running")
     cluster.wait_for_progress(newer, 2)
     steps = cluster.steps(newer)
     assert steps == list(range(1, len(steps) + 1))

@@ -29,7 +29,7 @@ TOKEN = "0123456789abcdef0123"
 def observed(make_cluster):
     """Starts a cluster whose daemons serve metrics, and whose agent keeps a job map in `root/map`."""
 
-    def start(token=False, **options):
+    def start(*more, token=False, **options):
         cluster = make_cluster(start=False)
         cluster.root.chmod(0o1777)
         words = [LISTEN]
@@ -38,7 +38,7 @@ def observed(make_cluster):
             (cluster.root / "token").write_text(TOKEN + "\n")
             words.append(f"--metrics-token-file={cluster.root}/token")
         leader = [f"--leader-option={word}" for word in words]
-        cluster.start(*leader, agent=[*words, f"--job-map-dir={cluster.root}/map"], **options)
+        cluster.start(*leader, *more, agent=[*words, f"--job-map-dir={cluster.root}/map"], **options)
         return cluster
 
     return start
@@ -55,7 +55,8 @@ def job_map(cluster):
 
 
 def test_the_metrics_follow_jobs_hosts_and_accounts(observed):
-    cluster = observed(gpus=2, budgets=BUDGETS)
+    # A repair could clear the ailment before it is scraped.
+    cluster = observed("--leader-option=--repair-limit=0%", gpus=2, budgets=BUDGETS)
     cluster.require("park")
     protected = hold_a_gpu(cluster, "--min-runtime", "1h", "-J", TYPED)
     filler = cluster.burn(steps=10**6)

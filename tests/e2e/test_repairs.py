@@ -27,6 +27,14 @@ def wait_for_return(cluster):
     assert not any(host["ailments"] for host in cluster.hosts())
 
 
+def assert_right_digest(cluster, job, seed=1):
+    """A burn that had finished when the fault came starts again, and prints its digest once more."""
+    starts = 1 + cluster.wait(job)["restart_count"]
+    digests = re.findall(r"^digest (\w+)$", cluster.log(job), re.MULTILINE)
+    assert set(digests) == {cluster.programs.reference_digest(steps=STEPS, seed=seed)}
+    assert len(digests) <= starts
+
+
 def held_hook(cluster, name, then="true"):
     """Notes its host in `hooked`, and waits for `go`, both in the work directory."""
     script = f'echo $GPUROTA_HOST >>"$0/hooked"; until [ -e "$0/go" ]; do sleep 0.05; done; {then}'
@@ -52,7 +60,7 @@ def test_a_fault_is_repaired_and_every_job_ends_with_the_right_digest(make_clust
     assert "the burn-in passed" in history(cluster)
 
     let_finish(cluster)
-    assert cluster.digest(struck) == cluster.programs.reference_digest(steps=STEPS, seed=1)
+    assert_right_digest(cluster, struck, seed=1)
     assert endings(cluster.show(struck))[0] in {ending, ending.replace("park", "store")}
     assert_intact(cluster, neighbour, STEPS, seed=2)
     whole = cluster.burn("-G", 2, "-w", "host0", steps=3)
@@ -80,7 +88,7 @@ def test_a_repair_outlasts_both_daemons_and_runs_its_hook_once(make_cluster):
     (cluster.work / "go").touch()
     wait_for_return(cluster)
     let_finish(cluster)
-    assert cluster.digest(job) == cluster.programs.reference_digest(steps=STEPS)
+    assert_right_digest(cluster, job)
     assert hooked(cluster) == ["host0"]
     assert "reboot" not in history(cluster)
 
