@@ -186,15 +186,15 @@ def test_a_restore_is_never_tried_without_room(make_cluster, rung):
     cluster = make_cluster(gpus=2, agent=["--without", "device-filter"])
     if rung == "stored":
         cluster.require("store")
-    job = running_burn(cluster, *PROTECTED, steps=400, memory="150M")
-    # With no filter, a job on the other GPU can fill this one, and neither daemon expects that.
-    (gpu,) = cluster.show(job)["stints"][0]["gpus"]
-    script = f'while [ ! -e go ]; do sleep 0.05; done; CUDA_VISIBLE_DEVICES={gpu} exec "$@"'
+    # With no filter, a job on one GPU can fill the other, and neither daemon expects that.
+    script = 'while [ ! -s gpu ]; do sleep 0.05; done; CUDA_VISIBLE_DEVICES=$(cat gpu) exec "$@"'
     burn = cluster.programs.burn_command(steps=100000, memory="150M")
     squatter = cluster.submit(*PROTECTED, "--", "sh", "-c", script, "sh", *burn)
     cluster.wait_for(squatter, "running")
+    job = running_burn(cluster, *PROTECTED, steps=400, memory="150M")
     cluster.suspend(job, rung)
-    (cluster.work / "go").touch()
+    (gpu,) = cluster.show(job)["stints"][0]["gpus"]
+    (cluster.work / "gpu").write_text(gpu)
     cluster.wait_for_progress(squatter)
     cluster.resume(job)
     view = cluster.wait_for(job, lambda view: "is free" in view["reason"])

@@ -10,7 +10,7 @@ from harness.images import (
     flip_a_bit,
     harm,
     holding_up_readers,
-    kill_agent_when,
+    kill_agent_on_making,
     local_image,
     nearly_full,
     restart_with_loop_share,
@@ -22,8 +22,7 @@ from harness.images import (
 )
 from harness.judge import PROTECTED, assert_intact, endings, running_burn
 from harness.support import USER, require_root, wait_until
-
-STEPS = 300
+from test_drains import STEPS, lasting_burn, let_finish
 
 
 @pytest.fixture
@@ -39,8 +38,8 @@ def other_than(host):
 
 def store_and_shut_out(cluster, job):
     """Leaves the job stored and shared, with its host taken. Returns that host, and the job that has it."""
-    home = cluster.show(job)["host"]
     cluster.suspend(job, "stored")
+    home = cluster.show(job)["host"]
     wait_until_shared(cluster, job)
     return home, block_host(cluster, home)
 
@@ -72,9 +71,9 @@ def test_a_moved_job_starts_programs_on_its_new_host_and_can_come_back(two_hosts
     cluster.wait_for(job, "running")
     (cluster.work / "go").touch()
     cluster.wait_for_progress(job, 2)
-    assert not cluster.record(home).select("kernel", job=job)
 
     store_and_shut_out(cluster, job)
+    assert not cluster.record(home).select("kernel", job=job)
     assert cluster.show(job)["images"][0]["number"] > first + 1
     cluster.cancel(blocker)
     cluster.resume(job)
@@ -98,7 +97,8 @@ def test_a_damaged_local_image_is_replaced_by_its_shared_copy(cluster, how):
 @pytest.mark.parametrize("how", [flip_a_bit, truncate])
 def test_a_damaged_shared_image_gives_way_to_the_one_before(two_hosts, how):
     cluster = two_hosts
-    job = running_burn(cluster, steps=STEPS)
+    # Its steps must last for two stints.
+    job = running_burn(cluster, steps=STEPS, step_ms=20)
     cluster.suspend(job, "paused")
     cluster.gpurota("checkpoint", job)
     wait_until_shared(cluster, job)
@@ -228,15 +228,15 @@ def test_the_agents_can_be_killed_in_the_middle_of_both_copies(two_hosts):
     cluster = two_hosts
     job = running_burn(cluster, steps=STEPS, memory="128M")
     home = cluster.show(job)["host"]
-    client = cluster.start_gpurota("suspend", job, "--to", "stored")
-    kill_agent_when(cluster, home, lambda: any("." in path.name for path in shared_entries(cluster, job)))
+    share = cluster.dir / "shared-tier"
+    client = kill_agent_on_making(cluster, home, share, f"*/{job}/*.*", "suspend", job, "--to", "stored")
     cluster.finish(client)
     number = wait_until_shared(cluster, job)["number"]
     assert [path.name for path in shared_entries(cluster, job)] == [str(number)]
 
     block_host(cluster, home)
-    client = cluster.start_gpurota("resume", job)
-    kill_agent_when(cluster, other_than(home), lambda: list(cluster.dir.glob("host*/incoming/*/*")))
+    away = other_than(home)
+    client = kill_agent_on_making(cluster, away, cluster.dir / away / "incoming", "*/*", "resume", job)
     cluster.finish(client)
     assert_intact(cluster, job, steps=STEPS, memory="128M")
     assert not list(cluster.dir.glob("host*/incoming/*"))
@@ -273,11 +273,13 @@ def test_a_users_quota_binds_no_other_user(make_cluster):
 def test_a_parked_job_is_stored_before_memory_runs_out_and_read_ahead_of_its_turn(make_cluster):
     cluster = make_cluster(agent=["--store-below", "1024T"])
     cluster.require("store")
-    job = running_burn(cluster, "--min-runtime", "200ms", steps=STEPS)
+    # A store that outlasts the rival's window leaves nothing to read ahead until the next round.
+    job = lasting_burn(cluster, "--min-runtime", "200ms")
     rival = cluster.submit("--min-runtime", "2s", "--", "sleep", 3600)
     assert "needed the memory" in cluster.wait_for(job, "stored")["reason"]
     wait_until(lambda: "has been read ahead" in cluster.daemon_log("host0"), "a read ahead")
     cluster.cancel(rival)
+    let_finish(cluster)
     assert_intact(cluster, job, steps=STEPS)
 
 

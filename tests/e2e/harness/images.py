@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.judge import PROTECTED
-from harness.support import PATIENCE, read_proc, require
+from harness.support import PATIENCE, read_proc, require, wait_until
 
 
 def local_image(cluster, job, number, host="host0"):
@@ -101,17 +101,52 @@ def nearly_full(disk, left=1 << 20):
         filler.unlink()
 
 
-def kill_agent_when(cluster, host, condition):
-    """Lets the agent run only in snatches, so that the moment cannot slip by unseen."""
+def stop_on_change(pid, directory, events):
+    """The kernel stops the process at each of these dnotify events, until the result is closed."""
+    watch = os.open(directory, os.O_RDONLY)
+    fcntl.fcntl(watch, fcntl.F_SETOWN, pid)
+    fcntl.fcntl(watch, fcntl.F_SETSIG, signal.SIGSTOP)
+    fcntl.fcntl(watch, fcntl.F_NOTIFY, events | fcntl.DN_MULTISHOT)
+    return watch
+
+
+def is_wholly_stopped(pid):
+    threads = os.listdir(f"/proc/{pid}/task")
+    return all("(stopped)" in "".join(read_proc(pid, f"task/{thread}/status")) for thread in threads)
+
+
+def kill_agent_on_making(cluster, host, top, pattern, *command):
+    """Runs a gpurota command, and restarts the agent once it has made `top`/`pattern`. Returns the command.
+
+    The kernel stops the agent whenever it makes anything there, so the moment cannot slip by unseen.
+    """
     agent = cluster.pid(host)
-    deadline = time.monotonic() + PATIENCE
-    os.kill(agent, signal.SIGSTOP)
-    while not condition():
+    top.mkdir(mode=0o700, exist_ok=True)
+    watches = {}
+
+    def watch_new_directories():
+        for directory in set(top.glob("**/")) - set(watches):
+            watches[directory] = stop_on_change(agent, directory, fcntl.DN_CREATE)
+
+    def has_made_it():
+        # A thread that still ran could make a directory that is never watched.
+        if not is_wholly_stopped(agent):
+            return False
+        if any(top.glob(pattern)):
+            return True
+        watch_new_directories()
         os.kill(agent, signal.SIGCONT)
-        assert time.monotonic() < deadline
-        time.sleep(0.0005)
-        os.kill(agent, signal.SIGSTOP)
-    cluster.restart(host)
+        return False
+
+    try:
+        watch_new_directories()
+        client = cluster.start_gpurota(*command)
+        wait_until(has_made_it, f"{host} to make {top}/{pattern}")
+        cluster.restart(host)
+    finally:
+        for watch in watches.values():
+            os.close(watch)
+    return client
 
 
 def kill_agent_in_step(cluster, messages, job, step, *command):
@@ -123,11 +158,8 @@ def kill_agent_in_step(cluster, messages, job, step, *command):
     directory = cluster.dir / f"host0/jobs/{job}"
     wanted = getattr(messages, f"STEP_{step}")
     deadline = time.monotonic() + PATIENCE
-    watch = os.open(directory, os.O_RDONLY)
+    watch = stop_on_change(agent, directory, fcntl.DN_RENAME)
     try:
-        fcntl.fcntl(watch, fcntl.F_SETOWN, agent)
-        fcntl.fcntl(watch, fcntl.F_SETSIG, signal.SIGSTOP)
-        fcntl.fcntl(watch, fcntl.F_NOTIFY, fcntl.DN_RENAME | fcntl.DN_MULTISHOT)
         client = cluster.start_gpurota(*command)
         reached = False
         while not reached:
