@@ -13,61 +13,45 @@
 #include "ckpt/files/held_files.h"
 #include "ckpt/files/safe_paths.h"
 #include "ckpt/procfs.h"
-#include "ckpt/sockets/unix_peers.h"
+#include "ckpt/sockets/unix_table.h"
 
 namespace gpurota::ckpt {
 
 namespace {
 
 using Finding = std::optional<std::string>;
-/// By inode, the process that holds each socket.
-using Sockets = std::map<std::string, pid_t, std::less<>>;
 
-Sockets sockets_of(const std::vector<pid_t>& pids) {
-  constexpr std::string_view kPrefix = "socket:[";
-  Sockets sockets;
+/// One of the job's Unix sockets.
+struct HeldSocket {
+  pid_t holder = 0;
+  /// An abstract one starts with a NUL.
+  std::string name;
+  bool has_outer_peer = false;
+};
+
+std::vector<HeldSocket> unix_sockets_of(const std::vector<pid_t>& pids) {
+  std::map<std::string, pid_t> holders;
   for (const pid_t pid : pids) {
     for (const auto& [number, target] : descriptors_of(pid)) {
-      if (target.starts_with(kPrefix))
-        sockets[target.substr(kPrefix.size(), target.size() - kPrefix.size() - 1)] = pid;
+      if (target.starts_with("socket:")) holders[target] = pid;
     }
+  }
+  std::vector<HeldSocket> sockets;
+  if (holders.empty()) return sockets;
+  const auto holder_of = [&](uint32_t inode) { return holders.find(fmt::format("socket:[{}]", inode)); };
+  for (const UnixRow& row : unix_table()) {
+    if (const auto holder = holder_of(row.inode); holder != holders.end())
+      sockets.push_back({holder->second, row.name, row.peer != 0 && holder_of(row.peer) == holders.end()});
   }
   return sockets;
 }
 
-struct UnixName {
-  pid_t holder = 0;
-  /// An abstract one starts with @.
-  std::string name;
-  std::string inode;
-};
-
-/// For each of these sockets that is a Unix one and has a name.
-std::vector<UnixName> unix_names(const Sockets& sockets) {
-  constexpr size_t kInode = 6;
-  std::vector<UnixName> names;
-  if (sockets.empty()) return names;
-  const std::string table = read_file("/proc/net/unix").value_or("");
-  for (const std::string_view line : split(table, "\n")) {
-    const auto words = split(line, " ");
-    const auto holder = words.size() > kInode + 1 ? sockets.find(words[kInode]) : sockets.end();
-    if (holder == sockets.end()) continue;
-    names.push_back(
-        {holder->second, std::string(line.substr(words[kInode].end() - line.begin() + 1)), holder->first});
-  }
-  return names;
-}
-
 /// The driver's own connections are left out, since a park closes them.
-Finding outer_connection(Sockets sockets) {
-  if (sockets.empty()) return std::nullopt;
-  for (const UnixName& named : unix_names(sockets)) {
-    if (named.name.starts_with("@cuda-uvmfd")) sockets[named.inode] = 0;
-  }
-  for (const auto& [inode, peer] : unix_peers()) {
-    const auto holder = sockets.find(std::to_string(inode));
-    if (holder == sockets.end() || holder->second == 0 || sockets.contains(std::to_string(peer))) continue;
-    return describe_process(holder->second) + " has a Unix connection to a process outside the job";
+Finding outer_connection(const std::vector<HeldSocket>& sockets) {
+  using std::string_view_literals::operator""sv;
+  for (const HeldSocket& socket : sockets) {
+    if (socket.has_outer_peer && !socket.name.starts_with("\0cuda-uvmfd"sv))
+      return describe_process(socket.holder) + " has a Unix connection to a process outside the job";
   }
   return std::nullopt;
 }
@@ -148,8 +132,8 @@ Finding process_obstacle(pid_t pid, pid_t init) {
 std::optional<std::string> park_obstacle(const std::vector<pid_t>& pids) {
   // PyTorch maps the NCCL library whether or not it is used. A communicator shows by these names.
   std::vector<pid_t> ranks;
-  for (const auto& [pid, name, inode] : unix_names(sockets_of(pids))) {
-    if (name.find("/nccl-socket-") != std::string::npos) ranks.push_back(pid);
+  for (const HeldSocket& socket : unix_sockets_of(pids)) {
+    if (socket.name.find("/nccl-socket-") != std::string::npos) ranks.push_back(socket.holder);
   }
   for (const pid_t pid : pids) {
     for (const Mapping& mapping : mappings_of(pid)) {
@@ -172,9 +156,9 @@ std::optional<std::string> store_obstacle(const StoreSubject& job) {
     if (Finding finding = process_obstacle(pid, job.init)) return finding;
     if (Finding finding = job.may_wait ? program_obstacle(pid) : std::nullopt) return finding;
   }
-  const Sockets sockets = sockets_of(job.pids);
-  for (const auto& [pid, name, inode] : unix_names(sockets)) {
-    if (name.starts_with('@') || safe_to_recreate(job, name)) continue;
+  const std::vector<HeldSocket> sockets = unix_sockets_of(job.pids);
+  for (const auto& [pid, name, has_outer_peer] : sockets) {
+    if (name.empty() || name.starts_with('\0') || safe_to_recreate(job, name)) continue;
     return fmt::format("{} has a socket at {}; keep sockets in $TMPDIR", describe_process(pid), name);
   }
   if (Finding finding = outer_connection(sockets)) return finding;
