@@ -3,8 +3,8 @@ if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${CMAKE_SYSTEM_PROCESSOR}.cc)
 endif()
 
 add_library(gpurota_shim SHARED
-  adoption.cc binding.cc blocks.cc call.cc contexts.cc devices.cc driver.cc entry_points.cc lane.cc loader.cc memory.cc
-  pacing.cc page.cc process.cc settings.cc slot.cc tally.cc threads.cc watcher.cc ${CMAKE_SYSTEM_PROCESSOR}.cc)
+  adoption.cc binding.cc blocks.cc call.cc contexts.cc devices.cc driver.cc entry_points.cc lane.cc loader.cc maps.cc
+  memory.cc pacing.cc page.cc process.cc settings.cc slot.cc tally.cc threads.cc watcher.cc ${CMAKE_SYSTEM_PROCESSOR}.cc)
 set_target_properties(gpurota_shim PROPERTIES OUTPUT_NAME gpurota CXX_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON
                                               LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
                                               LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

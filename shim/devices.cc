@@ -10,12 +10,12 @@
 
 #include <charconv>
 #include <climits>
-#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <string_view>
 
+#include "shim/maps.h"
 #include "shim/settings.h"
 
 namespace gpurota::shim {
@@ -27,7 +27,7 @@ char device_prefix[PATH_MAX + sizeof "/nvidia"];
 
 /// Only a new child uses these, and it has one thread. Its stack may be small.
 char path_buffer[sizeof device_prefix];
-alignas(dirent64) char read_buffer[2 * PATH_MAX];
+alignas(dirent64) char read_buffer[PATH_MAX];
 
 bool is_device_path(std::string_view path) { return path.starts_with(device_prefix); }
 
@@ -59,32 +59,9 @@ void replace_descriptors(int directory, int null) {
   }
 }
 
-/// A line of /proc/self/maps is "START-END rwxp OFFSET DEVICE INODE PATH".
-void replace_if_device(const char* line, const char* line_end) {
-  const auto* path = static_cast<const char*>(memchr(line, '/', line_end - line));
-  if (path == nullptr || !is_device_path({path, static_cast<size_t>(line_end - path)})) return;
-  uintptr_t start = 0;
-  uintptr_t end = 0;
-  const char* dash = std::from_chars(line, path, start, 16).ptr;
-  const char* mode = std::from_chars(dash + 1, path, end, 16).ptr + 1;
-  const int protection = (mode[0] == 'r' ? PROT_READ : 0) | (mode[1] == 'w' ? PROT_WRITE : 0);
-  (void)mmap(reinterpret_cast<void*>(start), end - start, protection,
+void replace_mapping(const Mapping& mapping) {
+  (void)mmap(reinterpret_cast<void*>(mapping.start), mapping.end - mapping.start, mapping.protection,
              MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-}
-
-void replace_mappings(int maps) {
-  size_t kept = 0;
-  for (ssize_t size; (size = read(maps, read_buffer + kept, sizeof read_buffer - kept)) > 0;) {
-    const char* line = read_buffer;
-    const char* end = read_buffer + kept + size;
-    while (const auto* newline = static_cast<const char*>(memchr(line, '\n', end - line))) {
-      replace_if_device(line, newline);
-      line = newline + 1;
-    }
-    // A line that fills the buffer is no device's.
-    kept = static_cast<size_t>(end - line) % sizeof read_buffer;
-    memmove(read_buffer, line, kept);
-  }
 }
 
 }  // namespace
@@ -98,7 +75,7 @@ void prepare_devices() {
 
 void drop_devices() {
   if (const int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC); maps >= 0) {
-    replace_mappings(maps);
+    find_mappings(maps, device_prefix, replace_mapping);
     close(maps);
   }
   const int directory = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
