@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "agent/boot.h"
 #include "agent/sandbox/cgroup.h"
@@ -61,7 +62,8 @@ Seconds HostLease::left() const {
   const std::string line = text.value_or("");
   const auto words = split(line, " \n");
   if (words.size() != 3 || words[0] != kHeading || words[1] != boot_id()) return {};
-  return Seconds(parse_number<double>(words[2]).value_or(0)) - time_since_boot();
+  const double end = parse_number<double>(words[2]).value_or(0);
+  return Seconds(std::isfinite(end) ? end : 0) - time_since_boot();
 }
 
 // Only its existence has to survive a crash, and a write in place works on a full disk.
