@@ -43,6 +43,18 @@ TEST_F(Rewind, AFileThatWasWrittenAnewIsLeftAlone) {
   EXPECT_EQ(must(read_file(path_)), "something else");
 }
 
+TEST_F(Rewind, NoLinkLeadsToTheFileThatIsCut) {
+  const std::string directory = parent_of(path_);
+  ASSERT_EQ(::symlink("results", (directory + "/link").c_str()), 0);
+  ASSERT_EQ(::symlink(".", (directory + "/here").c_str()), 0);
+  for (const char* way : {"/link", "/here/results"}) {
+    file_.set_path(directory + way);
+    EXPECT_FALSE(ckpt::check_rewind(file_)) << way;
+    EXPECT_FALSE(ckpt::rewind_file(file_)) << way;
+  }
+  EXPECT_EQ(must(read_file(path_)), "saved, and more");
+}
+
 TEST_F(Rewind, AFileIsNotCutUnlessItsCopyWasMade) {
   const std::string longest = parent_of(path_) + "/" + std::string(250, 'n');
   ASSERT_EQ(::rename(path_.c_str(), longest.c_str()), 0);

@@ -202,6 +202,38 @@ def test_a_file_that_is_removed_behind_the_checks_back_fails_the_dump(make_clust
     assert "renamed or removed during the dump" in cluster.suspend(job, "stored", expect=2).stderr
 
 
+HOLDS_A_SOCKET = """
+import os, socket, time
+os.mkdir("own")
+os.dup2(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).detach(), 9)
+print("ready", flush=True)
+time.sleep(3600)
+"""
+BINDS_A_COPY = """
+import ctypes, os, pathlib, socket
+PIDFD_GETFD = 438
+holder = os.pidfd_open(int(pathlib.Path({holder!r}).read_text()))
+if not os.path.exists({path!r}):
+    socket.socket(fileno=ctypes.CDLL(None).syscall(PIDFD_GETFD, holder, 9, 0)).bind({path!r})
+"""
+
+
+def test_the_audit_refuses_a_socket_that_is_named_behind_the_checks_back(make_cluster):
+    cluster = make_cluster(start=False)
+    # The job is frozen by then, but its owner can have a copy of the socket outside.
+    bind = cluster.root / "bind.py"
+    path = cluster.work / "own/socket"
+    bind.write_text(BINDS_A_COPY.format(path=str(path), holder=str(cluster.root / "holder")))
+    before = f'[ "$1" != dump ] || [ ! -e {cluster.root}/holder ] || {sys.executable} {bind}'
+    cluster.start(agent=["--criu", wrap_criu(cluster, before)])
+    cluster.require("store")
+    job = cluster.submit("--", sys.executable, "-c", HOLDS_A_SOCKET, user=USER)
+    cluster.wait_for_log(job, "ready")
+    (pid,) = [pid for pid, line in cluster.job_processes(job).items() if line.startswith(sys.executable)]
+    (cluster.root / "holder").write_text(str(pid))
+    assert f"{path} was renamed or removed" in cluster.suspend(job, "stored", expect=2).stderr
+
+
 def test_a_log_is_opened_with_its_owners_rights(cluster, secret):
     occupant = occupy(cluster)
     job = cluster.submit("-o", "out", "--", "echo", "written", user=USER)
