@@ -34,17 +34,6 @@ std::string log_of(const CriuRun& run, std::string_view verb) {
   return fmt::format("{}/{}.log", run.work, verb);
 }
 
-/// CRIU's first error is the cause, and the rest follow from it.
-std::string first_error(const std::string& log) {
-  for (const std::string_view line : split(log, "\n")) {
-    const size_t error = line.find("Error (");
-    // Without CAP_SYS_RESOURCE it fails to raise its own limit, and carries on.
-    if (error == std::string_view::npos || line.find("RLIMIT_NOFILE") != std::string_view::npos) continue;
-    return std::string(trim(line.substr(line.find("):", error) + 2)));
-  }
-  return "it gave no reason";
-}
-
 Setback setback_for(const Error& error) {
   return image::is_damage(error) ? Setback::damaged(error.message) : Setback(error);
 }
@@ -137,6 +126,16 @@ Attempt restore_from_copy(CriuRun& run, const image::Reader& reader, image::Prog
 }
 
 }  // namespace
+
+std::string first_error(const std::string& log) {
+  for (const std::string_view line : split(log, "\n")) {
+    const size_t error = line.find("Error (");
+    // Without CAP_SYS_RESOURCE it fails to raise its own limit, and carries on.
+    if (error == std::string_view::npos || line.find("RLIMIT_NOFILE") != std::string_view::npos) continue;
+    return std::string(trim(line.substr(line.find("):", error) + 2)));
+  }
+  return "it gave no reason";
+}
 
 Attempt run_dump(CriuRun run, const Draft& draft) {
   // A draft that was left behind means that CRIU's parent was killed.

@@ -28,6 +28,9 @@ struct Draft {
   Bytes expected;
 };
 
+/// The first error in CRIU's log is the cause, and the rest follow from it.
+std::string first_error(const std::string& log);
+
 /// Streams a dump into a durable draft.
 [[nodiscard]] Attempt run_dump(CriuRun run, const Draft& draft);
 

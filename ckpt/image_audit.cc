@@ -24,6 +24,7 @@ namespace {
 constexpr Seconds kListingDeadline{3600};
 /// Two magic numbers begin each of CRIU's files.
 constexpr size_t kMagic = 8;
+constexpr std::string_view kQueues = "sk-queues.img";
 /// The types of file that CRIU opens by a path which is in another entry.
 constexpr uint32_t kNamedPipe = 3;
 constexpr uint32_t kTerminal = 11;
@@ -40,21 +41,9 @@ Result<std::vector<Entry>> read_entries(const image::Reader& reader, std::string
   return entries;
 }
 
-/// The ids of the files whose descriptors have been sent over a socket, and not yet received.
 Result<std::set<uint32_t>> files_in_flight(const image::Reader& reader) {
-  constexpr std::string_view kQueues = "sk-queues.img";
-  std::set<uint32_t> files;
-  if (reader.find(kQueues) == nullptr) return files;
-  const std::string bytes = TRY(reader.read_whole(kQueues));
-  for (size_t at = kMagic; at < bytes.size();) {
-    uint32_t size = 0;
-    if (bytes.size() - at < sizeof size) return fail("{} ends too soon", kQueues);
-    std::memcpy(&size, &bytes[at], sizeof size);
-    const auto packet = TRY(proto::parse_message<proto::CriuPacket>(bytes.substr(at + sizeof size, size)));
-    for (const auto& control : packet.control()) files.insert(control.files().begin(), control.files().end());
-    at += sizeof size + size + packet.length();
-  }
-  return files;
+  if (reader.find(kQueues) == nullptr) return std::set<uint32_t>();
+  return files_in_queues(TRY(reader.read_whole(kQueues)));
 }
 
 /// No process holds such a file at a restore, so nothing could check what root has opened in its place.
@@ -127,6 +116,19 @@ Result<> audit_tmpfs(const image::Reader& reader, const std::set<std::string>& p
 }
 
 }  // namespace
+
+Result<std::set<uint32_t>> files_in_queues(const std::string& bytes) {
+  std::set<uint32_t> files;
+  for (size_t at = kMagic; at < bytes.size();) {
+    uint32_t size = 0;
+    if (bytes.size() - at < sizeof size) return fail("{} ends too soon", kQueues);
+    std::memcpy(&size, &bytes[at], sizeof size);
+    const auto packet = TRY(proto::parse_message<proto::CriuPacket>(bytes.substr(at + sizeof size, size)));
+    for (const auto& control : packet.control()) files.insert(control.files().begin(), control.files().end());
+    at += sizeof size + size + packet.length();
+  }
+  return files;
+}
 
 Result<> audit_image(const std::string& image, const proto::ImageManifest& manifest) {
   const auto reader = TRY(image::Reader::open(image));

@@ -2,8 +2,10 @@
 
 #include <elf.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstring>
 
 #include "agent/clients/adoption_request.h"
@@ -18,6 +20,7 @@
 #include "ckpt/sockets/inet_sockets.h"
 #include "cli/terminal/keys.h"
 #include "cli/terminal/screen.h"
+#include "shim/maps.h"
 #include "tests/fuzz/target.h"
 
 // NOLINTBEGIN(readability-identifier-naming,bugprone-reserved-identifier): the linker's names.
@@ -32,11 +35,6 @@ extern "C" int __wrap_open(const char* path, int flags, mode_t mode) {
 
 namespace gpurota::fuzz {
 namespace {
-
-template <class Plain>
-std::string bytes_of(const Plain& plain) {
-  return {reinterpret_cast<const char*>(&plain), sizeof plain};
-}
 
 /// Any text at all, where the kernel's should be.
 bool proc_file(const std::string& text) {
@@ -66,6 +64,28 @@ bool proc_name(const std::string& name) {
              mappings[0].path == path,
          "a file's name forges no mapping");
   return true;
+}
+
+std::vector<shim::Mapping> device_mappings(const std::string& text) {
+  static std::vector<shim::Mapping> found;
+  found.clear();
+  const Fd maps = *open_file(file_with(text), O_RDONLY);
+  shim::find_mappings(maps.get(), "/dev/nvidia", [](const shim::Mapping& one) { found.push_back(one); });
+  return found;
+}
+
+/// The input as the whole text, and then as the end of a path, from about where that outgrows the reader.
+bool shim_maps(const std::string& text) {
+  const auto mappings = device_mappings(text);
+  for (const shim::Mapping& mapping : mappings) expect(mapping.start < mapping.end, "a mapping has a size");
+  std::string line = "1000-3000 r-xp 00000000 08:01 12    /";
+  line.resize(2 * PATH_MAX - text.size() % 4, 'x');
+  line += join(split(text, "\n"), "\\012");
+  const auto after = device_mappings(line + "\n5000-6000 rw-s 00000000 00:05 7    /dev/nvidia0\n");
+  expect(after.size() == 1 && after[0].start == 0x5000 && after[0].end == 0x6000 &&
+             after[0].protection == (PROT_READ | PROT_WRITE),
+         "a long path forges no mapping, and hides none");
+  return !mappings.empty();
 }
 
 std::string elf_seed() {
@@ -196,6 +216,7 @@ Targets host_targets() {
         " 0: 0100007F:1F90 00000000000000000000000001000000:0000 0A 00000000:00000005 00:0 0 0 0 77 1\n",
         " /\n 0: 1000-3000 r-xp 0A 0 0 0 0 0 0"}},
       {"proc_name", proc_name, {"a) R 9 (b", "lib /x\n0-1 (deleted)"}},
+      {"shim_maps", shim_maps, {"7000-8000 r--s 00000000 00:05 7 /dev/nvidiactl\n9000-a000 ---p 0 0:0 0\n"}},
       {"elf", elf, {elf_seed()}},
       {"control_page", control_page, {control_seed()}},
       {"terminal_page", terminal_page, {terminal_seed()}},

@@ -16,7 +16,8 @@ bool (*chosen)(const std::string&) = nullptr;
 
 Target choose_target() {
   const char* wanted = std::getenv("FUZZ_TARGET");
-  for (const Targets& targets : {word_targets(), file_targets(), network_targets(), host_targets()}) {
+  for (const Targets& targets : {word_targets(), file_targets(), network_targets(), host_targets(),
+                                 checkpoint_targets(), state_targets()}) {
     for (const Target& target : targets) {
       if (wanted == nullptr) fmt::print("{}\n", target.name);
       if (wanted != nullptr && target.name == wanted) return target;

@@ -20,6 +20,8 @@ Targets word_targets();
 Targets file_targets();
 Targets network_targets();
 Targets host_targets();
+Targets checkpoint_targets();
+Targets state_targets();
 
 /// Aborts unless it `holds`.
 void expect(bool holds, const char* what);
@@ -28,6 +30,11 @@ void expect(bool holds, const char* what);
 const std::string& scratch();
 /// Writes a file there, and returns its path.
 std::string file_with(std::string_view bytes, const std::string& name = "input");
+
+template <class Plain>
+std::string bytes_of(const Plain& plain) {
+  return {reinterpret_cast<const char*>(&plain), sizeof plain};
+}
 
 inline bool has_nul(std::string_view text) { return text.find('\0') != std::string_view::npos; }
 

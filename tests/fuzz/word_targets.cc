@@ -9,7 +9,10 @@
 #include "base/printable.h"
 #include "base/settings/table.h"
 #include "base/text.h"
+#include "cli/command.h"
 #include "cli/hosts/targets.h"
+#include "cli/job/checks.h"
+#include "cli/job/names.h"
 #include "cli/job/spec.h"
 #include "proto/arrays.h"
 #include "proto/labels.h"
@@ -151,6 +154,41 @@ bool printable(const std::string& text) {
   return true;
 }
 
+/// No agent answers here, so only a plain id can be accepted.
+bool job_name(const std::string& text) {
+  const auto ids = cli::named_jobs(text);
+  expect(!ids || (ids->size() == 1 && text.find(std::to_string(ids->front())) != std::string::npos),
+         "the id is the one that was typed");
+  return static_cast<bool>(ids);
+}
+
+bool container_command(const std::string& text) {
+  const bool starts = cli::starts_docker_container(split(text, "\n"));
+  expect(!starts || text.find("docker") != std::string::npos || text.find("nerdctl") != std::string::npos,
+         "a command that names no container program is let through");
+  return starts;
+}
+
+/// A command's name, and then a word on each line. The command is not run.
+bool command_line(const std::string& text) {
+  static const std::vector<cli::Command> commands = cli::all_commands();
+  const auto lines = split(text, "\n");
+  if (lines.empty() || has_nul(text)) return false;
+  const auto command = std::ranges::find(commands, lines.front(), &cli::Command::name);
+  if (command == commands.end()) return false;
+  const std::vector<std::string> words(lines.begin() + 1, lines.end());
+  const auto parsed = cli::parse_arguments(*command, words);
+  expect(parsed || parsed.error().os_code == cli::kRefusal, "a bad command line is the user's error");
+  const auto arguments = parsed.value_or(std::nullopt);
+  if (!arguments) return false;
+  for (const cli::Option& option : command->options)
+    expect(option.count != cli::Option::kRequired || arguments->has(option.name()), "nothing is missing");
+  const auto& program = arguments->program();
+  expect(program.size() <= words.size() && std::equal(program.rbegin(), program.rend(), words.rbegin()),
+         "the program's words are passed on untouched");
+  return true;
+}
+
 }  // namespace
 
 Targets word_targets() {
@@ -166,6 +204,14 @@ Targets word_targets() {
         "disk every=1m limit=5s 2=evict else=log timeout=note remedy=wipe /bin/check a\\ b"}},
       {"assumption", assumption, {"hosts=12", "burn_in=1h"}},
       {"name", name, {"SIGusr1", "10", "rack=r12", "GPU-01234567-89ab-cdef-0123-456789abcdef"}},
+      {"job_name", job_name, {"41", " 007 "}},
+      {"container_command",
+       container_command,
+       {"sudo\n-u\nbo\ndocker\nrun", "sh\n-ec\ncd a; A=1 nerdctl exec b"}},
+      {"command_line",
+       command_line,
+       {"submit\n-G2\n--job-name=\n--min-runtime\n1h\n--json\n--\nsh\n-c\n--json",
+        "run\n-G\n1\ntrain\n--name\n--", "suspend\n7\n--to=stored", "budgets apply\nfile"}},
       {"printable", printable, {"a\tb\x1b[2J \xc3\xa9 \xe2\x80\xae \xf0\x9f\x99\x82 \xff"}},
   };
 }
