@@ -7,8 +7,8 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from harness.judge import lasting_burn, let_finish
 from harness.support import OTHER_USER, USER, wait_until
-from test_drains import lasting_burn, let_finish
 
 THREE_TO_ONE = """
 [accounts."big"]

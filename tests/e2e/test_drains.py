@@ -5,20 +5,18 @@ import os
 import signal
 from contextlib import suppress
 
-from harness.judge import PROTECTED, assert_intact, endings, occupy, running_burn
+from harness.judge import (
+    PROTECTED,
+    STEPS,
+    assert_intact,
+    endings,
+    lasting_burn,
+    let_finish,
+    occupy,
+    running_burn,
+)
 from harness.support import USER, is_alive, require_root, wait_until
 from test_adoption import Stranger
-
-STEPS = 300
-
-
-def lasting_burn(cluster, *options, seed=1):
-    """A burn that has begun, and that does not exit before `let_finish`, however slow the test is."""
-    script = '"$@" && until [ -e finish ]; do sleep 0.05; done'
-    burn = cluster.programs.burn_command(steps=STEPS, seed=seed)
-    job = cluster.submit(*options, "--", "sh", "-c", script, "sh", *burn)
-    cluster.wait_for(job, lambda _: cluster.steps(job))
-    return job
 
 
 def on_host0(cluster, start):
@@ -27,10 +25,6 @@ def on_host0(cluster, start):
     job = start(cluster)
     cluster.gpurota("uncordon", "host1")
     return job
-
-
-def let_finish(cluster):
-    (cluster.work / "finish").touch()
 
 
 def power_off(cluster, host, *jobs):

@@ -1,8 +1,8 @@
 """Goodput of real jobs, and the time that a fence gives back."""
 
 import pytest
-from harness.judge import PROTECTED
-from test_drains import lasting_burn, let_finish, power_off
+from harness.judge import PROTECTED, lasting_burn, let_finish
+from test_drains import power_off
 
 
 def test_the_work_that_a_fence_loses_is_done_again_and_not_charged(make_cluster):

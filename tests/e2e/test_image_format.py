@@ -10,9 +10,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from harness.judge import assert_intact, endings, helpers, running_burn, wrap_criu
+from harness.judge import (
+    STEPS,
+    assert_intact,
+    endings,
+    helpers,
+    lasting_burn,
+    let_finish,
+    running_burn,
+    wrap_criu,
+)
 from harness.support import read_proc, require, wait_until
-from test_drains import STEPS, lasting_burn, let_finish
 
 JOBS = Path(__file__).parent / "jobs"
 MIB = 1 << 20

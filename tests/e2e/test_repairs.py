@@ -4,9 +4,8 @@ import re
 from pathlib import Path
 
 import pytest
-from harness.judge import assert_intact, endings
+from harness.judge import STEPS, assert_intact, endings, lasting_burn, let_finish
 from harness.support import wait_until
-from test_drains import STEPS, lasting_burn, let_finish
 
 
 def repairs(cluster, *hosts):

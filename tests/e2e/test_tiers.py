@@ -20,9 +20,8 @@ from harness.images import (
     truncate,
     wait_until_shared,
 )
-from harness.judge import PROTECTED, assert_intact, endings, running_burn
+from harness.judge import PROTECTED, STEPS, assert_intact, endings, lasting_burn, let_finish, running_burn
 from harness.support import USER, require_root, wait_until
-from test_drains import STEPS, lasting_burn, let_finish
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ def repeat(*works):
 
     In one thread, the first call to wait at a closed gate would hide any other that gets past it.
     """
+
     def run(work):
         while not Path("stop").exists():
             work()

@@ -10,6 +10,8 @@ from harness.support import read_proc, require, wait_until
 PROTECTED = ("--min-runtime", "1h")
 # A simulated step takes no more CPU for being long.
 SLOW_STEP_MS = 40
+# What `lasting_burn` does: 3 s of work.
+STEPS = 300
 
 
 def assert_intact(cluster, job, steps, **burn):
@@ -32,6 +34,19 @@ def running_burn(cluster, *submit_options, **burn):
 def slow_burn(cluster, *submit_options, **burn):
     """A running burn that is still at work after several commands, even where each takes a second."""
     return running_burn(cluster, *submit_options, step_ms=SLOW_STEP_MS, **burn)
+
+
+def lasting_burn(cluster, *options, seed=1):
+    """A burn that has begun, and that does not exit before `let_finish`, however slow the test is."""
+    script = '"$@" && until [ -e finish ]; do sleep 0.05; done'
+    burn = cluster.programs.burn_command(steps=STEPS, seed=seed)
+    job = cluster.submit(*options, "--", "sh", "-c", script, "sh", *burn)
+    cluster.wait_for(job, lambda _: cluster.steps(job))
+    return job
+
+
+def let_finish(cluster):
+    (cluster.work / "finish").touch()
 
 
 def occupy(cluster):
