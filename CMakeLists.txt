@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(gpurota VERSION 0.2.1 LANGUAGES C CXX)
+project(gpurota VERSION 0.2.2 LANGUAGES C CXX)
 
 option(GPUROTA_WERROR "Treat compiler warnings as errors" OFF)
 option(GPUROTA_TESTS "Build the tests and benchmarks" ON)
