@@ -63,7 +63,18 @@ class TrialJob {
     return {};
   }
 
+  /// A mount that the host drops meanwhile spoils one try, and must not cost the host its ability.
   Result<> store_and_restore() {
+    if (try_round_trip()) return {};
+    clear();
+    job_.clear_dumps();
+    job_.clear_image();
+    TRY(launch());
+    return try_round_trip();
+  }
+
+ private:
+  Result<> try_round_trip() {
     job_.set_dumps(1);
     job_.set_image(1);
     for (const proto::Step next : {proto::STEP_DUMP, proto::STEP_REAP, proto::STEP_RESTORE}) TRY(step(next));
@@ -71,7 +82,6 @@ class TrialJob {
     return {};
   }
 
- private:
   [[nodiscard]] JobSite site() const { return {host_, directory_, job_}; }
 
   Result<> step(proto::Step step) {

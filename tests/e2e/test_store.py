@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness.judge import PROTECTED, assert_intact, displace, endings, occupy, running_burn
+from harness.judge import PROTECTED, assert_intact, displace, endings, occupy, running_burn, wrap_criu
 from harness.programs import steps_in
 from harness.support import PATIENCE, USER, require_root
 
@@ -198,25 +198,34 @@ def test_parked_jobs_are_stored_to_make_room_for_another_park(make_cluster):
     assert_intact(cluster, early, steps=500, seed=1)
 
 
+TWO_MOUNTS = "for d in first second; do mkdir $d; mount -t ramfs none $d; done; chmod 777 *"
+
+
 @pytest.fixture
 def own_mounts(make_cluster):
     """A cluster whose host has the mounts `first` and `second`, in a namespace that ends with it."""
     require_root()
     cluster = make_cluster(start=False)
-    script = 'for d in first second; do mkdir $d; mount -t ramfs none $d; done; chmod 777 *; exec "$@"'
-    up = [cluster.programs.gpurota, "up", "--dir", cluster.dir, "--simulated", "--detach"]
-    cluster.execute("unshare", "--mount", "sh", "-c", script, "sh", *up)
+    cluster.start_with_own_mounts(script=TWO_MOUNTS)
     cluster.require("store")
-    cluster.unmount = lambda name: cluster.execute(
-        "nsenter", "--mount", "--target", cluster.pid("host0"), "umount", cluster.work / name
-    )
     return cluster
+
+
+@pytest.mark.parametrize("verb", ["dump", "restore"])
+def test_a_mount_that_goes_during_the_agents_trial_does_not_turn_storing_off(make_cluster, verb):
+    make_cluster().require("store")
+    cluster = make_cluster(start=False)
+    first = cluster.work / "first"
+    drop = f"if [ -e {first} ] && [ $1 = {verb} ]; then umount {first} && rmdir {first}; fi"
+    cluster.start_with_own_mounts(f"--agent-option=--criu={wrap_criu(cluster, drop)}", script=TWO_MOUNTS)
+    assert cluster.host()["abilities"]["store"]
+    assert not first.exists()
 
 
 def test_an_unused_mount_that_the_host_has_dropped_does_not_stop_a_store(own_mounts):
     cluster = own_mounts
     job = running_burn(cluster, steps=300)
-    cluster.unmount("first")
+    cluster.in_own_mounts("umount", cluster.work / "first")
     cluster.suspend(job, "stored")
     (cluster.work / "first").rmdir()
     cluster.resume(job)
@@ -227,7 +236,7 @@ def test_a_mount_that_goes_while_a_job_is_stored_is_named(own_mounts):
     cluster = own_mounts
     job = running_burn(cluster, steps=300)
     cluster.suspend(job, "stored")
-    cluster.unmount("second")
+    cluster.in_own_mounts("umount", cluster.work / "second")
     (cluster.work / "second").rmdir()
     cluster.resume(job)
     assert f"a mount at {cluster.work}/second" in cluster.wait_for(job, lambda view: view["held"])["reason"]

@@ -55,6 +55,15 @@ class Cluster(Workspace):
         self._note_cgroups()
         return result
 
+    def start_with_own_mounts(self, *arguments, script=":"):
+        """Runs `script` and starts in a mount namespace, so that no other test's job copies its mounts."""
+        up = [self.programs.gpurota, "up", "--dir", self.dir, "--simulated", "--detach", *arguments]
+        self.execute("unshare", "--mount", "sh", "-ec", f'{script}; exec "$@"', "sh", *up)
+
+    def in_own_mounts(self, *argv, **options):
+        """Runs a command in host0's mount namespace."""
+        return self.execute("nsenter", "--mount", "--target", self.pid("host0"), *argv, **options)
+
     def down(self, **options):
         self._note_cgroups()
         return self.gpurota("down", "--dir", self.dir, **options)
