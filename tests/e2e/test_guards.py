@@ -181,10 +181,9 @@ ln -s ../kept/second covered/second
 
 def test_no_link_leads_the_dropping_of_a_mount_to_another(make_cluster):
     cluster = make_cluster(start=False)
-    up = [cluster.programs.gpurota, "up", "--dir", cluster.dir, "--simulated", "--detach"]
-    cluster.execute("unshare", "--mount", *up)
+    cluster.start_with_own_mounts()
     cluster.require("store")
-    cluster.execute("nsenter", "--mount", "--target", cluster.pid("host0"), "sh", "-ec", MISLEADING_MOUNTS)
+    cluster.in_own_mounts("sh", "-ec", MISLEADING_MOUNTS)
     job = python_job(cluster, "")
     table = Path(f"/proc/{init_of(cluster, job)}/mounts")
 

@@ -4,7 +4,6 @@ import fcntl
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,7 +19,7 @@ from harness.judge import (
     running_burn,
     wrap_criu,
 )
-from harness.support import read_proc, require, wait_until
+from harness.support import read_proc, require, require_root, wait_until
 
 JOBS = Path(__file__).parent / "jobs"
 MIB = 1 << 20
@@ -39,30 +38,35 @@ def packs_of(image):
 
 
 @contextmanager
-def mounted(place, *arguments):
+def mounted(cluster, place, *arguments):
+    """Gives the way to `place` as the cluster sees it."""
     place.mkdir(exist_ok=True)
-    require(subprocess.run(["mount", *arguments, place], check=False).returncode == 0, "cannot mount here")
+    mount = cluster.in_own_mounts("mount", *arguments, place, expect=None)
+    require(mount.returncode == 0, "cannot mount here")
     try:
-        yield
+        yield Path(f"/proc/{cluster.pid('host0')}/root{place}")
     finally:
-        subprocess.run(["umount", "--lazy", place], check=True)
+        cluster.in_own_mounts("umount", "--lazy", place)
 
 
 @contextmanager
-def full_disk(place, _):
-    with mounted(place, "-t", "tmpfs", "-o", "size=2M,mode=700", "small"):
-        yield "No space left on device"
+def full_disk(cluster, place):
+    with mounted(cluster, place, "-t", "tmpfs", "-o", "size=2M,mode=700", "small") as seen:
+        yield seen, "No space left on device"
 
 
 @contextmanager
-def failing_disk(place, scratch):
+def failing_disk(cluster, place):
     """The file system has room, but the device under it fails writes past its first few megabytes."""
     require(shutil.which("mkfs.ext4"), "mkfs.ext4 is missing: install e2fsprogs")
-    with mounted(scratch, "-t", "tmpfs", "-o", "size=4M", "small"):
-        subprocess.run(["mkfs.ext4", "-qF", "-O", "^has_journal", scratch / "disk", "256M"], check=True)
-        with mounted(place, "-o", "loop", scratch / "disk"):
-            (place / "lost+found").rmdir()
-            yield "cannot write"
+    scratch = cluster.root / "scratch"
+    with mounted(cluster, scratch, "-t", "tmpfs", "-o", "size=4M", "small"):
+        cluster.in_own_mounts(
+            shutil.which("mkfs.ext4"), "-qF", "-O", "^has_journal", scratch / "disk", "256M"
+        )
+        with mounted(cluster, place, "-o", "loop", scratch / "disk") as seen:
+            (seen / "lost+found").rmdir()
+            yield seen, "cannot write"
 
 
 def test_every_kind_of_memory_survives_and_frozen_pages_are_written_once(cluster):
@@ -84,11 +88,13 @@ def test_every_kind_of_memory_survives_and_frozen_pages_are_written_once(cluster
 
 
 @pytest.mark.parametrize("disk", [full_disk, failing_disk])
-def test_a_dump_that_the_disk_fails_leaves_the_job_parked_and_resumable(cluster, disk):
+def test_a_dump_that_the_disk_fails_leaves_the_job_parked_and_resumable(make_cluster, disk):
+    require_root("only root can mount")
+    cluster = make_cluster(start=False)
+    cluster.start_with_own_mounts()
     cluster.require("store")
     job = running_burn(cluster, steps=300, step_ms=40)
-    images = images_of(cluster, job)
-    with disk(images, cluster.root / "scratch") as complaint:
+    with disk(cluster, images_of(cluster, job)) as (images, complaint):
         refusal = cluster.suspend(job, "stored", expect=2).stderr
         assert not list(images.iterdir())
     assert complaint in refusal

@@ -50,8 +50,9 @@ def plant_cgroup(rig, _leftovers, undo):
 
 def plant_mount(rig, _leftovers, undo):
     path = rig.dir / "host1/mounted"
-    path.mkdir()
-    rig.execute("mount", "-t", "tmpfs", "none", path)
+    path.touch()
+    # Other tests' jobs copy it, and drop one of this kind before a dump.
+    rig.execute("mount", "--bind", "/proc/self/ns/uts", path)
     undo.callback(rig.execute, "umount", path)
 
 

@@ -331,22 +331,14 @@ def test_jobs_on_one_host_get_ports_of_their_own_unless_they_chose_one(make_clus
 def test_a_drain_names_a_share_that_keeps_failing_and_ends_once_that_is_mended(cluster):
     cluster.require("store")
     share = restart_with_small_disk(cluster, cluster.dir / "shared-tier", "64m")
-    remount = [
-        "nsenter",
-        "--mount",
-        "--target",
-        cluster.pid("host0"),
-        "mount",
-        cluster.dir / "shared-tier",
-        "-o",
-    ]
+    remount = ["mount", cluster.dir / "shared-tier", "-o"]
     job = running_burn(cluster, steps=STEPS)
-    cluster.execute(*remount, "remount,ro")
+    cluster.in_own_mounts(*remount, "remount,ro")
     drain = cluster.gpurota("drain", "host0", "--json", expect=1)
     assert "host0 cannot be drained" in drain.stderr
     assert "Read-only file system" in drain.stderr
     assert [leaver["stuck"] for leaver in json.loads(drain.stdout)["items"][0]["jobs"]] == [True]
-    cluster.execute(*remount, "remount,rw")
+    cluster.in_own_mounts(*remount, "remount,rw")
     cluster.gpurota("images", "verify")
     wait_until(lambda: cluster.host()["state"] == "drained", "the end of the drain")
     assert list(share.glob(f"*/{job}/*/index"))
